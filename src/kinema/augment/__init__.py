@@ -1,0 +1,1 @@
+"""Changes to clips as tensors: normalising, Ghost Motion, mixing and photometric changes."""

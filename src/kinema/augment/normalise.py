@@ -1,0 +1,52 @@
+"""uint8 clips → the floats that a model takes."""
+
+import torch
+from torch import Tensor, nn
+
+from kinema.settings import InputSettings
+
+STILL_WEIGHT = 0.3
+NOISE_FLOOR = 0.02
+"""Motion fainter than this share of the scene's contrast is not amplified further."""
+
+
+class Normalise(nn.Module):
+    """For clips of shape (B, T, 3, H, W).
+
+    Motion input splits a clip into its mean over time, the still part, and the rest. Each is scaled to
+    unit size, so dim footage looks like bright, and the still part is added back faintly.
+    """
+
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self, settings: InputSettings) -> None:
+        super().__init__()
+        self.motion, self.reverse = settings.input == "motion", settings.channels == "bgr"
+        mean, std = torch.tensor(settings.mean), torch.tensor(settings.std)
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+
+    def forward(self, clips: Tensor, swap_scene: Tensor | None = None) -> Tensor:
+        """`swap_scene` (B,) marks the clips that get their neighbour's still part."""
+        pixels = clips.permute(0, 1, 3, 4, 2)
+        pixels = (pixels.flip(-1) if self.reverse else pixels).float()
+        if self.motion:
+            return _motion_first(pixels, swap_scene).permute(0, 1, 4, 2, 3)
+        width = pixels.shape[3]  # whole rows at a time: an inner loop over three colours is slow
+        rows = torch.addcmul(self.shift.repeat(width), pixels.flatten(3), self.scale.repeat(width))
+        return rows.unflatten(3, (width, 3)).permute(0, 1, 4, 2, 3)
+
+
+def _motion_first(pixels: Tensor, swap_scene: Tensor | None) -> Tensor:
+    def size(part: Tensor) -> Tensor:
+        return part.square().mean((1, 2, 3, 4), keepdim=True).sqrt()
+
+    still = pixels.mean(1, keepdim=True)
+    motion = pixels - still
+    still = still - still.mean((1, 2, 3, 4), keepdim=True)
+    contrast = size(still) + 0.25
+    still = still * (STILL_WEIGHT / contrast)
+    if swap_scene is not None:
+        still = torch.where(swap_scene.view(-1, 1, 1, 1, 1), still.roll(1, 0), still)
+    return torch.addcmul(still, motion, 1 / (size(motion) + NOISE_FLOOR * contrast))

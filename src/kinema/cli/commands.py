@@ -1,0 +1,145 @@
+"""Each command calls its workflow and prints the result. Imports wait until then, to keep `--help` quick."""
+
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kinema.cli import text
+from kinema.errors import UsageError
+from kinema.progress import log
+from kinema.settings import Settings
+
+Given = dict[str, Any]
+
+
+def _show(document: Any, as_json: bool, as_text: Callable[[Any], None]) -> None:
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one process speaks
+        (text.say_json if as_json else as_text)(document)
+
+
+def demo_command(out: str, as_json: bool, settings: Given) -> None:
+    from kinema.workflows.demo import demo
+
+    def as_text(result: dict[str, Any]) -> None:
+        text.say_scores(result)
+        text.say("")
+        for entry in result["examples"]:
+            text.say_predictions(entry)
+        text.say("", f"The report is {Path(result['run'], 'report.html')}")
+        text.say(
+            "Now yours: put your videos in one folder a class, and run",
+            "",
+            "    kinema train my-clips --out my-run",
+        )
+
+    _show(demo(Path(out), **settings), as_json, as_text)
+
+
+def check_command(data: str, quick: bool, sheet: str | None, as_json: bool, settings: Given) -> int:
+    from kinema.workflows.check import check
+
+    found = check(data, sheet=sheet, quick=quick, **settings)
+    _show(found, as_json, text.say_check)
+    return int(bool(found["missing"] or found["unreadable"] or found["duplicates"]))
+
+
+def train_command(data: str, out: str, resume: bool, as_json: bool, settings: Given) -> None:
+    Settings.parse(settings)  # refuse a bad value before torch has loaded
+    from kinema.workflows.train import run_training
+
+    def as_text(scores: dict[str, Any]) -> None:
+        text.say_scores(scores)
+        speed = "{clips_per_second:.1f} clips a second for {train_seconds:.0f} s, {data_wait_seconds:.0f} s of it waiting for data"
+        text.say("", "Trained at " + speed.format(**scores), f"The report is {Path(out, 'report.html')}")
+
+    _show(run_training(data, out, settings, resume=resume), as_json, as_text)
+
+
+def evaluate_command(as_json: bool, settings: Given, **arguments: Any) -> None:
+    from kinema.workflows.evaluate import evaluate
+
+    _show(evaluate(**arguments, **settings), as_json, text.say_scores)
+
+
+def predict_command(
+    model: str, videos: list[str], top: int, views: str | None, as_json: bool, settings: Given
+) -> int:
+    from kinema.inference.recognizer import load
+    from kinema.workflows.predict import predict, videos_in
+
+    videos = videos_in(videos)
+    results = []
+    for entry in predict(load(model, **settings), videos, top, views):
+        if "error" in entry:
+            log.warning("skipped {video}: {error}".format(**entry))
+            continue
+        del entry["embedding"]
+        results.append(entry)
+        if not as_json:
+            text.say_predictions(entry)
+    if as_json:
+        text.say_json(results)
+    return int(len(results) < len(videos))
+
+
+def compare_command(vary: list[str], as_json: bool, settings: Given, **arguments: Any) -> None:
+    from kinema.report import comparison
+    from kinema.workflows.compare import compare
+
+    def as_text(document: dict[str, Any]) -> None:
+        if "arms" in document:
+            text.say_table(comparison.table(document), text_columns=(0, 5))
+            text.say(
+                "", comparison.reading(document), f"The report is {Path(arguments['out'], 'report.html')}"
+            )
+
+    varied = {key: values.split(",") for key, _, values in (item.partition("=") for item in vary)}
+    if len(varied) < len(vary) or not all("=" in item for item in vary):
+        raise UsageError("--vary takes KEY=A,B, once for each setting")
+    _show(compare(vary=varied, **arguments, **settings), as_json, as_text)
+
+
+def import_command(as_json: bool, settings: Given, **arguments: Any) -> None:
+    from kinema.workflows.importing import import_checkpoint
+
+    card = import_checkpoint(**arguments, **settings).card
+    document = {"run": arguments["out"], "classes": len(card.classes), **card.clip.flat()}
+    line = "{run}: {model} with {classes} classes; {frames} frames by the {sampling} rule, {size} pixels, {channels}"
+    _show(document, as_json, lambda found: text.say(line.format_map(found)))
+
+
+def models_command(as_json: bool, settings: Given) -> None:
+    from kinema.workflows.catalogue import list_models
+
+    def as_text(models: list[dict[str, Any]]) -> None:
+        rows = [
+            (m["name"], f"{m['parameters']:,}", f"{m['gmacs']:.1f}", m["frames"], m["size"], m["start"])
+            for m in models
+        ]
+        text.say_table(
+            [("Model", "Parameters", "GMACs", "Frames", "Size", "Start"), *rows], text_columns=(0, 5)
+        )
+        text.say("", "Counted with 400 classes, for one view of the published clip.")
+
+    _show(list_models(), as_json, as_text)
+
+
+def recipes_command(name: str | None, as_json: bool, settings: Given) -> None:
+    from kinema.workflows.catalogue import list_recipes, show_recipe
+
+    def as_list(recipes: list[dict[str, Any]]) -> None:
+        rows = [(recipe["name"], recipe["paper"] or "-") for recipe in recipes]
+        text.say_table([("Recipe", "The paper's figure, not reproduced here"), *rows], text_columns=(0, 1))
+
+    def as_toml(recipe: dict[str, Any]) -> None:
+        if recipe["paper"]:
+            text.say(f"# The paper's figure, not reproduced here: {recipe['paper']}")
+            text.say(
+                "# The papers leave the schedule open; it is Kinema's choice, from the model's own authors."
+            )
+        for key, value in recipe["settings"].items():
+            text.say(f"# {key} is not set" if value is None else f"{key} = {json.dumps(value)}")
+
+    _show(show_recipe(name) if name else list_recipes(), as_json, as_toml if name else as_list)

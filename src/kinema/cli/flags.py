@@ -1,0 +1,145 @@
+"""The commands and their flags. Those of the settings come from their types."""
+
+import argparse
+import difflib
+from collections.abc import Iterable
+from typing import Any, Literal, NoReturn, get_args, get_origin
+
+from kinema import __version__
+from kinema.errors import UsageError
+from kinema.settings import (
+    DataSettings,
+    Group,
+    InputSettings,
+    MachineSettings,
+    ModelSettings,
+    ProcessSettings,
+    TrainSettings,
+)
+
+_TRAINING = ModelSettings, TrainSettings, InputSettings, DataSettings, MachineSettings, ProcessSettings
+_DATA = "class folders, a table or list file, or a benchmark's folder"
+_MODEL = "a run folder or its model.safetensors"
+_SETTING = "setting "
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `{self.prog} --help`")
+
+    def add_settings(self, *groups: type[Group], without: Iterable[str] = ()) -> None:
+        """Only those that are given arrive, so that a recipe can supply the rest."""
+        for group in groups:
+            section = self.add_argument_group(group.__doc__)
+            for name, field in group.leaves():
+                if name in without:
+                    continue
+                options: dict[str, Any] = {"metavar": name.rpartition(".")[2].upper()}
+                text = field.description or ""
+                if field.annotation is bool:
+                    options = {"action": argparse.BooleanOptionalAction}
+                elif get_origin(field.annotation) is Literal and name != "model":
+                    text += f" ({', '.join(get_args(field.annotation))})"
+                flag = "--" + name.replace("_", "-")
+                section.add_argument(
+                    flag, dest=_SETTING + name, default=argparse.SUPPRESS, help=text, **options
+                )
+
+
+def _commands() -> tuple[_Parser, dict[str, _Parser]]:
+    parser = _Parser(
+        prog="kinema", description="Teach a model to recognise actions in video.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"kinema {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+
+    def command(name: str, text: str, usage: str = "", **positional: str) -> _Parser:
+        usage = " ".join(filter(None, ["%(prog)s", *map(str.upper, positional), usage, "[options]"]))
+        own = commands.add_parser(
+            name, help=text, description=text, usage=usage, allow_abbrev=False, prog=f"kinema {name}"
+        )
+        for argument, about in positional.items():
+            own.add_argument(argument, metavar=argument.upper(), help=about)
+        own.add_argument("--json", dest="as_json", action="store_true", help="print one JSON document")
+        return own
+
+    own = command("demo", "make a small data set, train, evaluate and predict; offline")
+    own.add_argument("--out", default="kinema-demo", help="folder to work in (kinema-demo)")
+    own.add_settings(MachineSettings)
+
+    own = command("check", "classes, counts, unreadable files and clips on both sides of a split", data=_DATA)
+    own.add_argument("--quick", action="store_true", help="read each video's index, not all its frames")
+    own.add_argument("--sheet", metavar="FILE.html", help="write a page of clips as the model will see them")
+    own.add_settings(*_TRAINING[:4])
+
+    own = command("train", "train a model", "--out RUN", data=_DATA)
+    own.add_argument("--out", required=True, metavar="RUN", help="folder to write the run to")
+    own.add_argument("--resume", action="store_true", help="go on from the last saved step")
+    own.add_settings(*_TRAINING)
+    own.epilog = "`kinema recipes default` prints the value that each setting has if it is not given."
+
+    own = command("evaluate", "score a model on labelled videos", model=_MODEL, data=_DATA)
+    own.add_argument("--split", choices=("train", "val", "test"), help="by default val, or else test")
+    own.add_argument("--views", metavar="CLIPSxCROPS", help="such as 10x3; by default the model's own")
+    own.add_argument(
+        "--out", metavar="FOLDER", help="write report.html, predictions.csv and scores.json here"
+    )
+    own.add_settings(DataSettings, MachineSettings, ProcessSettings, without=("cv_fold", "cv_folds"))
+
+    own = command("predict", "label videos", "VIDEO...", model=_MODEL)
+    own.add_argument("videos", nargs="+", metavar="VIDEO", help="files, or folders to search")
+    own.add_argument("--top", type=int, default=5, metavar="K", help="classes to show for each video (5)")
+    own.add_argument("--views", metavar="CLIPSxCROPS", help="such as 10x3; by default the model's own")
+    own.add_settings(MachineSettings)
+
+    own = command("compare", "train arms over several seeds and say which differences are real", data=_DATA)
+    own.add_argument(
+        "--vary", action="append", default=[], metavar="KEY=A,B", help="repeat it to cross settings"
+    )
+    own.add_argument("--arms", metavar="FILE", help="a TOML file of named arms, or the name of a shipped one")
+    own.add_argument("--seeds", type=int, default=3, help="runs of each arm (3)")
+    own.add_argument("--folds", type=int, help="cross-validate over this many grouped folds")
+    own.add_argument("--measure", help="top1, top5, map, ece or frame_accuracy")
+    own.add_argument("--estimate", action="store_true", help="only say how long it would take")
+    own.add_argument("--out", default="kinema-compare", help="folder for runs and tables (kinema-compare)")
+    own.add_settings(*_TRAINING)
+
+    usage = "--model NAME --trained-on DATASET --classes FILE --out RUN"
+    own = command(
+        "import",
+        "make a run folder of a published checkpoint",
+        usage,
+        file="a .pth, .pyth or .safetensors file",
+    )
+    own.add_argument("--model", required=True, metavar="NAME", help="see `kinema models`")
+    own.add_argument(
+        "--trained-on", required=True, metavar="DATASET", help="kinetics400, ssv1, ssv2, ucf101, ..."
+    )
+    own.add_argument(
+        "--classes", required=True, metavar="FILE", help="class names, in the checkpoint's order"
+    )
+    own.add_argument("--out", required=True, metavar="RUN", help="folder to write the run to")
+    own.add_settings(ModelSettings, InputSettings, without=("model",))
+
+    command("models", "list the models with their parameters and GMACs")
+    command("recipes", "list the recipes, or print one", "[NAME]").add_argument(
+        "name", nargs="?", metavar="NAME"
+    )
+    return parser, commands.choices
+
+
+def parse(argv: list[str]) -> dict[str, Any]:
+    """The command's own arguments by name, and under "settings" those settings that were given."""
+    parser, commands = _commands()
+    parsed, extra = parser.parse_known_args(argv or ["--help"])
+    if extra:
+        known = commands[parsed.command]._option_string_actions
+        close = difflib.get_close_matches(extra[0].partition("=")[0], known, 1)
+        commands[parsed.command].error(
+            f"unknown argument {extra[0]}" + (f" (did you mean {close[0]}?)" if close else "")
+        )
+    values = vars(parsed)
+    settings = {
+        name.removeprefix(_SETTING): values.pop(name) for name in list(values) if name.startswith(_SETTING)
+    }
+    return values | {"settings": settings}

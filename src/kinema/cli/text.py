@@ -1,0 +1,86 @@
+"""Results as text for a person."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from kinema.progress import printable
+
+_MOST_LINES = 20
+
+
+def say(*lines: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    for line in lines:
+        print(printable(line).encode(encoding, "backslashreplace").decode(encoding), flush=True)
+
+
+def say_json(document: object) -> None:
+    print(json.dumps(document, indent=2))
+
+
+def say_table(rows: Iterable[Sequence[object]], text_columns: Sequence[int] = (0,)) -> None:
+    """Never cut to the terminal's width, as a path or a figure might be."""
+    from rich.cells import cell_len
+
+    cells = [[printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        padded = (cell + gaps[n] if n in text_columns else gaps[n] + cell for n, cell in enumerate(row))
+        say("  ".join(padded).rstrip())
+
+
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
+def say_scores(scores: dict[str, Any]) -> None:
+    if not scores["videos"]:
+        return
+    interval = " to ".join(map(percent, scores["top1_interval"] or ()))
+    say(f"Top-1 {percent(scores['top1'])} on {scores['videos']} videos (95% interval {interval})")
+    titles = {"top5": "Top-5", "map": "mAP", "ece": "ECE", "frame_accuracy": "Frame accuracy"}
+    say(
+        ", ".join(
+            f"{title} {percent(scores[key])}" for key, title in titles.items() if scores[key] is not None
+        ),
+        "",
+    )
+    classes = [(name, share) for name, share in scores["per_class"].items() if share is not None]
+    title = "Class"
+    if len(classes) > _MOST_LINES:
+        title, classes = "Weakest classes", sorted(classes, key=lambda pair: pair[1])[:_MOST_LINES]
+    rows = [(name, scores["per_class_videos"][name], percent(share)) for name, share in classes]
+    say_table([(title, "Videos", "Accuracy"), *rows])
+    say_list("Unreadable", ["{video}: {reason}".format(**entry) for entry in scores["unreadable"]])
+    say_list("Left out", ["{video}: {reason}".format(**entry) for entry in scores["left_out"]])
+
+
+def say_list(title: str, entries: Sequence[str]) -> None:
+    if entries:
+        say("", f"{title} ({len(entries)}):", *(f"  {entry}" for entry in entries[:_MOST_LINES]))
+    if len(entries) > _MOST_LINES:
+        say("  ... --json lists them all")
+
+
+def say_predictions(entry: dict[str, Any]) -> None:
+    say(
+        f"{entry['video']}: "
+        + ", ".join(f"{p['label']} {percent(p['probability'])}" for p in entry["predictions"])
+    )
+
+
+def say_check(found: dict[str, Any]) -> None:
+    splits = found["splits"]
+    say((f"{found['benchmark']}: " if found["benchmark"] else "") + f"{len(found['classes'])} classes", "")
+    rows = [(name, *(counts.get(name, 0) for counts in splits.values())) for name in found["classes"]]
+    say_table([("Class", *splits), *rows, ("All", *(sum(counts.values()) for counts in splits.values()))])
+    if held_out := found.get("planned_split", {}).get("val"):
+        say("", f"There is no val or test split, so training will hold out {sum(held_out.values())} videos.")
+    say_list("Missing", found["missing"])
+    say_list("Unreadable", ["{video}: {reason}".format(**entry) for entry in found["unreadable"]])
+    say_list("On both sides of the split", [" = ".join(pair) for pair in found["duplicates"]])
+    say_list("Repeated within a split", [" = ".join(pair) for pair in found["repeats"]])
+    say_list("Warnings", found["warnings"])

@@ -1,0 +1,1 @@
+"""From a video to batches of uint8 clips: which frames, which crop."""

@@ -1,0 +1,150 @@
+"""Training batches. Each is a function of the seed, the epoch and its place, whoever reads it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from kinema import machine
+from kinema.clips.reader import ClipReader, stacked
+from kinema.datasets import Sample
+from kinema.datasets.sample import class_key
+from kinema.errors import UnreadableVideo, UsageError, unknown
+from kinema.runtime import Runtime
+from kinema.settings import Settings
+
+_ORDER, _CLIP = 0, 1  # keep the random streams apart
+
+
+class Batch(NamedTuple):
+    """One process's share of a step."""
+
+    clips: Tensor
+    targets: Tensor
+    """(B, classes), 1 at each label."""
+    weights: Tensor
+    """In the loss; 0 where the video could not be read."""
+    rows: slice
+    """Where these clips lie in the whole batch."""
+    unreadable: dict[str, str]
+
+
+class _Item(NamedTuple):
+    clips: list[Tensor]
+    labels: list[list[int]]
+    weight: float
+
+
+class TrainingBatches:
+    def __init__(
+        self,
+        samples: Sequence[Sample],
+        classes: Sequence[str],
+        reader: ClipReader,
+        settings: Settings,
+        runtime: Runtime,
+    ) -> None:
+        self.samples, self.classes, self.reader, self.settings, self.runtime = (
+            samples,
+            classes,
+            reader,
+            settings,
+            runtime,
+        )
+        self.steps = -(-len(samples) // settings.batch_size)
+        self._numbers = {name: number for number, name in enumerate(classes)}
+        self._mirrored = _mirrored(classes, settings.augment.flip_pairs)
+        counts = Counter(label for sample in samples for label in sample.labels or ("",))
+        rarity = np.array(
+            [np.mean([1 / counts[label] for label in sample.labels or ("",)]) for sample in samples]
+        )
+        self._rarity = rarity / rarity.mean()
+        self._first, self._stop = (
+            settings.batch_size * rank // runtime.processes for rank in (runtime.rank, runtime.rank + 1)
+        )
+
+    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
+        order, size, share = self._order(epoch), self.settings.batch_size, self._stop - self._first
+        places = (
+            step * size + row
+            for step in range(first_step, self.steps)
+            for row in range(self._first, self._stop)
+        )
+
+        def read(place: int) -> _Item | tuple[str, str]:
+            return self._item(order[place], np.random.default_rng([self.settings.seed, _CLIP, epoch, place]))
+
+        if self.runtime.device.type == "cpu":
+            # The arithmetic needs every core, so reading beside it would only make its threads wait.
+            def items() -> list[_Item | tuple[str, str]]:
+                return list(self.runtime.map(read, islice(places, share)))
+        else:
+            ahead = self.runtime.map(read, places, ahead=max(3 * share, 2 * machine.cores()))
+
+            def items() -> list[_Item | tuple[str, str]]:
+                return list(islice(ahead, share))
+
+        for _ in range(first_step, self.steps):
+            yield self._batch(items())
+
+    def _order(self, epoch: int) -> np.ndarray:
+        """Every video once; the last batch is filled up with the first of them, so all are full."""
+        rng = np.random.default_rng([self.settings.seed, _ORDER, epoch])
+        count = self.steps * self.settings.batch_size
+        if self.settings.balance == "sampling":
+            return rng.choice(len(self.samples), count, p=self._rarity / self._rarity.sum())
+        return np.resize(rng.permutation(len(self.samples)), count)
+
+    def _item(self, number: int, rng: np.random.Generator) -> _Item | tuple[str, str]:
+        sample, settings = self.samples[number], self.settings
+        try:
+            clips = self.reader.training_clips(sample, settings.augment, rng, settings.epochs or 1)
+        except UnreadableVideo as error:
+            return sample.name, error.reason
+        own = [self._numbers[label] for label in sample.labels]
+        own = own if settings.multi_label else [own[rng.integers(len(own))]]
+        labels = [own] * len(clips)
+        for copy, clip in enumerate(clips):
+            if (settings.augment.flip or settings.augment.flip_pairs) and rng.random() < 0.5:
+                clips[copy], labels[copy] = clip.flip(-1), [self._mirrored.get(label, label) for label in own]
+        return _Item(clips, labels, self._rarity[number] if settings.balance == "weights" else 1.0)
+
+    def _batch(self, outcomes: list[_Item | tuple[str, str]]) -> Batch:
+        settings, repeats = self.settings, self.settings.augment.repeats
+        # An unreadable video's place counts for nothing. A neighbour's pixels fill it, since black
+        # would disturb batch norm and mixing.
+        filler = next((item for item in outcomes if isinstance(item, _Item)), None)
+        if filler is None:
+            shape = settings.frames * settings.segment, 3, settings.size, settings.size
+            filler = _Item([torch.zeros(shape, dtype=torch.uint8)] * repeats, [[0]] * repeats, 0)
+        items = [item if isinstance(item, _Item) else filler._replace(weight=0) for item in outcomes]
+        targets = np.zeros((len(items) * repeats, len(self.classes)), np.float32)
+        for row, labels in enumerate(labels for item in items for labels in item.labels):
+            targets[row, labels] = 1
+        weights = np.repeat([item.weight for item in items], repeats).astype(np.float32)
+        tensors = (
+            stacked([clip for item in items for clip in item.clips]),
+            *map(torch.from_numpy, (targets, weights)),
+        )
+        clips, *rest = (self.runtime.to_device(tensor) for tensor in tensors)
+        unreadable = dict(item for item in outcomes if not isinstance(item, _Item))
+        return Batch(clips, rest[0], rest[1], slice(self._first * repeats, self._stop * repeats), unreadable)
+
+
+def _mirrored(classes: Sequence[str], pairs: Sequence[str]) -> dict[int, int]:
+    numbers = {class_key(name): number for number, name in enumerate(classes)}
+    swaps = {}
+    for pair in pairs:
+        names = pair.split(":")
+        if len(names) != 2:
+            raise UsageError(f"augment.flip_pairs: write {pair!r} as two classes, such as left:right")
+        for name in names:
+            if class_key(name) not in numbers:
+                raise unknown("class in augment.flip_pairs", name, classes)
+        one, other = (numbers[class_key(name)] for name in names)
+        swaps |= {one: other, other: one}
+    return swaps

@@ -1,0 +1,124 @@
+"""Choosing frames. Pure functions of their times: no video is opened here."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kinema.settings import ClipSettings
+
+Numbers = NDArray[np.int64]
+PACE_JITTER = 1.2
+"""In training a window is up to this many times longer or shorter."""
+WINDOW_SHARE, SHORTEST_WINDOW = 0.5, 1.0
+"""By default a window covers this share of the median training clip, but at least so many seconds."""
+_DENSE_FRAMES = 64
+
+
+class Stretch(NamedTuple):
+    """The frames to choose from."""
+
+    times: NDArray[np.float64]
+    duration: float
+
+
+class View(NamedTuple):
+    number: int = 0
+    count: int = 1
+
+    @property
+    def place(self) -> float:
+        """From 0 for the first view to 1 for the last; a single one is in the middle."""
+        return self.number / (self.count - 1) if self.count > 1 else 0.5
+
+
+Draw = View | np.random.Generator
+
+
+def choose_frames(stretch: Stretch, settings: ClipSettings, draw: Draw) -> Numbers:
+    """Frame numbers within the stretch: a fixed view for scoring, or a random clip for training."""
+    total = len(stretch.times)
+    rule = _RULES[settings.sampling]
+    firsts = np.floor(rule(stretch, max(1, total - settings.segment + 1), settings, draw) + 1e-9).astype(
+        np.int64
+    )
+    return np.clip(firsts[:, None] + np.arange(settings.segment), 0, total - 1).ravel()
+
+
+def seconds_spanned(settings: ClipSettings, clip_seconds: float, fps: float) -> float:
+    """How much time a training clip covers, on videos of this length and rate."""
+    frames = {"dense": _DENSE_FRAMES, "uniformer": settings.frames * settings.frame_step}.get(
+        settings.sampling
+    )
+    if settings.sampling == "window":
+        return min(clip_seconds, max(WINDOW_SHARE * clip_seconds, SHORTEST_WINDOW))
+    if settings.sampling in ("slowonly", "mvit"):
+        return min(clip_seconds, settings.frames * settings.frame_step / 30)
+    return min(clip_seconds, frames / fps) if frames else clip_seconds
+
+
+def _window(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+    """Even in time over `span` seconds, so that speed means the same in every video."""
+    span = settings.span or stretch.duration
+    if isinstance(draw, View):
+        place = draw.place
+    else:
+        place, span = draw.random(), span * PACE_JITTER ** draw.uniform(-1, 1)
+    span = min(span, stretch.duration)
+    moments = place * (stretch.duration - span) + (np.arange(settings.frames) + 0.5) * span / settings.frames
+    return np.searchsorted(stretch.times - stretch.times[0], moments + 1e-6, side="right") - 1
+
+
+def _segments(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+    """One frame from each equal segment (TSN)."""
+    frames = settings.frames
+    if isinstance(draw, View):
+        return (np.arange(frames) + (0.5 + draw.number / draw.count) % 1) * total / frames
+    if length := total // frames:
+        return np.arange(frames) * length + draw.integers(length, size=frames)
+    return np.sort(draw.integers(total, size=frames))
+
+
+def _dense(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+    room = max(0, len(stretch.times) - _DENSE_FRAMES)
+    first = int(draw.place * room) if isinstance(draw, View) else draw.integers(max(1, room))
+    return (first + np.arange(settings.frames) * max(1, _DENSE_FRAMES // settings.frames)) % total
+
+
+def _strided(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+    """PySlowFast's Kinetics rule, with its three authors' differences."""
+    pace = 1 if settings.sampling == "uniformer" else len(stretch.times) / stretch.duration / 30
+    length = settings.frames * settings.frame_step * pace
+    room = max(total - length, 0)
+    if not isinstance(draw, View):
+        first = draw.uniform(0, room)
+    elif draw.count == 1:
+        first = room // 2
+    elif settings.sampling == "slowonly":
+        first = room * draw.number / draw.count
+    else:
+        first = draw.number * (room // (draw.count - 1))
+    return np.linspace(first, first + max(length - 1, 0), settings.frames)
+
+
+def _intervals(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+    """PySlowFast's Something-Something rule."""
+    gap = (total - 1) / settings.frames
+    edges = np.round(gap * np.arange(settings.frames + 1)).astype(np.int64)
+    if not isinstance(draw, View):
+        return draw.integers(edges[:-1], edges[1:], endpoint=True)
+    if settings.sampling == "mvit-segments" and draw.count == 1:
+        return (edges[:-1] + edges[1:]) // 2
+    return edges[:-1] + int(gap * (draw.number + 1) / (draw.count + 1))
+
+
+_RULES = {
+    "window": _window,
+    "segments": _segments,
+    "dense": _dense,
+    "slowonly": _strided,
+    "mvit": _strided,
+    "uniformer": _strided,
+    "mvit-segments": _intervals,
+    "uniformer-segments": _intervals,
+}

@@ -1,0 +1,115 @@
+"""A folder, table, list or benchmark → one list of samples."""
+
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+from natsort import natsorted
+
+from kinema.datasets.benchmarks import read_benchmark
+from kinema.datasets.folders import read_folders
+from kinema.datasets.gaps import background_samples
+from kinema.datasets.labels import named, read_class_file
+from kinema.datasets.lists import lists_in, read_lists
+from kinema.datasets.sample import Dataset, Sample, class_key
+from kinema.datasets.tables import read_table
+from kinema.errors import KinemaError, UsageError, some, unknown
+from kinema.files import PathLike
+from kinema.settings import MAX_CLASSES, DataSettings
+from kinema.video.names import is_video_name
+
+__all__ = ["Dataset", "Sample", "read_dataset"]
+INDEX_TABLE = "videos.csv"
+_UCF101_GROUP = re.compile(r"v_[A-Za-z]+_g\d\d(?=_c\d\d)")
+
+
+def read_dataset(data: PathLike, settings: DataSettings) -> Dataset:
+    """Lists what `data` names. Opens no video, unless background is to be drawn from gaps."""
+    path = Path(data)
+    try:
+        dataset = _read(path, settings)
+    except OSError as error:
+        raise KinemaError(f"{error.filename or path}: {error.strerror}") from None
+    if settings.classes:
+        _keep_listed(dataset, Path(settings.classes))
+    if not dataset.samples:
+        raise KinemaError(
+            f"{path}: no videos found; put them in one folder a class, such as {path}/wave/a.mp4"
+        )
+    _add_groups(dataset, settings.group_by)
+    if settings.gaps:
+        if not settings.background:
+            raise UsageError("gaps needs --background NAME, the class to give them")
+        dataset.samples += background_samples(dataset.samples, settings.background)
+    _unify_classes(dataset)
+    if len(dataset.classes) > MAX_CLASSES:
+        raise KinemaError(f"{path}: {len(dataset.classes)} classes are over the limit of {MAX_CLASSES}")
+    if settings.background and class_key(settings.background) not in map(class_key, dataset.classes):
+        raise unknown("background class", settings.background, dataset.classes)
+    return dataset
+
+
+def _read(path: Path, settings: DataSettings) -> Dataset:
+    if not path.exists():
+        raise KinemaError(f"{path}: no such file or folder")
+    if not path.is_dir():
+        if is_video_name(path.name):
+            raise KinemaError(f"{path}: one video is no data set; give a folder of class folders, or a table")
+        return named(read_table(path, settings) or read_lists({path: None}, settings), settings, path)
+    if (path / INDEX_TABLE).is_file():
+        return _read(path / INDEX_TABLE, settings)
+    if benchmark := read_benchmark(path, settings):
+        return benchmark
+    folders = read_folders(path)
+    if (lists := lists_in(path)) and not any(sample.split for sample in folders.samples):
+        return named(read_lists(lists, settings), settings, path)
+    return folders
+
+
+def _keep_listed(dataset: Dataset, class_file: Path) -> None:
+    dataset.classes = read_class_file(class_file)
+    listed = {class_key(name) for name in dataset.classes}
+    kept = [(s, tuple(label for label in s.labels if class_key(label) in listed)) for s in dataset.samples]
+    if dataset.samples and not any(labels for _, labels in kept):
+        found = sorted({label for sample in dataset.samples for label in sample.labels})
+        raise KinemaError(f"{class_file}: names none of the data's classes ({some(found)})")
+    dataset.samples = [s._replace(labels=labels) for s, labels in kept if labels or not s.labels]
+
+
+def _add_groups(dataset: Dataset, group_by: str | None) -> None:
+    pattern = re.compile(group_by) if group_by else _UCF101_GROUP
+    matched = False
+    for number, sample in enumerate(dataset.samples):
+        if not group_by and (sample.group or "_g" not in sample.path):
+            continue
+        if match := pattern.search(
+            dataset.relative(sample.path) if group_by else os.path.basename(sample.path)
+        ):
+            matched = True
+            dataset.samples[number] = sample._replace(
+                group="/".join(filter(None, match.groups())) or match[0]
+            )
+    if group_by and not matched:
+        example = dataset.relative(dataset.samples[0].path)
+        raise UsageError(f"group_by = {group_by!r} matches no path; they look like {example}")
+
+
+def _unify_classes(dataset: Dataset) -> None:
+    """Gives each class one spelling, its most common, and merges rows that name the same clip."""
+    spellings = Counter(label for sample in dataset.samples for label in sample.labels)
+    chosen = {class_key(name): name for name in dataset.classes}
+    listed = len(chosen)
+    for name, _ in spellings.most_common():
+        chosen.setdefault(class_key(name), name)
+    names = list(chosen.values())
+    dataset.classes = names[:listed] + natsorted(names[listed:], key=class_key)
+    clips: dict[tuple[object, ...], Sample] = {}
+    for sample in dataset.samples:
+        earlier = clips.get(key := (sample.path, sample.start, sample.end, sample.split))
+        labels = (earlier.labels if earlier else ()) + tuple(
+            chosen[class_key(name)] for name in sample.labels
+        )
+        labels = tuple(dict.fromkeys(labels))
+        clips[key] = sample if labels == sample.labels else sample._replace(labels=labels)
+    dataset.samples = list(clips.values())

@@ -1,0 +1,67 @@
+"""The one form that every folder, table and benchmark is read into."""
+
+import os
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+SPLITS = ("train", "val", "test")
+_SPLIT_NAMES = {
+    "train": "train", "training": "train",
+    "val": "val", "valid": "val", "validate": "val", "validation": "val", "dev": "val",
+    "test": "test", "testing": "test",
+}  # fmt: skip
+
+
+def split_named(name: str) -> str | None:
+    return _SPLIT_NAMES.get(name.strip().lower())
+
+
+@cache
+def class_key(name: str) -> str:
+    """Equal for spellings of one class: letter case, spacing and Unicode form do not count."""
+    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+
+
+class Sample(NamedTuple):
+    path: str
+    labels: tuple[str, ...] = ()
+    split: str | None = None
+    group: str | None = None
+    start: float | None = None
+    end: float | None = None
+
+    @property
+    def span(self) -> str:
+        if self.start is None and self.end is None:
+            return ""
+        return f"#t={self.start or 0:.10g}," + ("" if self.end is None else f"{self.end:.10g}")
+
+    @property
+    def name(self) -> str:
+        """The path, with the span as a media fragment where there is one."""
+        return self.path + self.span
+
+
+@dataclass
+class Dataset:
+    root: str
+    samples: list[Sample]
+    classes: list[str] = field(default_factory=list)
+    benchmark: str | None = None
+    unlabelled: list[str] = field(default_factory=list)
+    """Videos outside any class folder, or listed by a benchmark without a class."""
+
+    def relative(self, name: str) -> str:
+        return name.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
+
+    def of(self, split: str) -> list[Sample]:
+        return [sample for sample in self.samples if sample.split == split]
+
+
+def held_out_split(samples: Iterable[Sample]) -> str | None:
+    """The split that scores come from."""
+    present = {sample.split for sample in samples}
+    return next((split for split in ("val", "test") if split in present), None)

@@ -1,0 +1,79 @@
+"""Reading users' text files, and writing ours so that a crash never leaves half of one."""
+
+import csv
+import io
+import json
+import os
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from kinema.errors import KinemaError
+
+PathLike = str | os.PathLike[str]
+MAX_TEXT_BYTES = 256 * 2**20
+PARTIAL = ".partial"
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise KinemaError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise KinemaError(f"{path}: not UTF-8 text; save it as UTF-8 (in Excel: CSV UTF-8)") from None
+    except OSError as error:
+        raise KinemaError(f"{path}: {error.strerror}") from None
+
+
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise KinemaError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+
+
+@contextmanager
+def replacing(path: Path, *, durable: bool = True) -> Iterator[Path]:
+    """Yields a scratch path that takes the place of `path` once the block has ended well."""
+    scratch = path.with_name(f".{os.getpid()}-{threading.get_ident()}{PARTIAL}{path.suffix}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield scratch
+            if durable:
+                with scratch.open("rb+") as file:
+                    os.fsync(file.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except OSError as error:
+        raise KinemaError(f"cannot write {path}: {error.strerror or error}") from None
+
+
+def write_text(path: Path, text: str, *, durable: bool = True) -> None:
+    with replacing(path, durable=durable) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
+
+
+def write_json(path: Path, document: object) -> None:
+    write_text(path, json.dumps(document, indent=2) + "\n")
+
+
+def csv_text(rows: Iterable[Sequence[object]]) -> str:
+    """CSV in which text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell for cell in row]
+        for row in rows
+    )
+    return text.getvalue()
+
+
+def read_own_csv(path: Path) -> list[dict[str, str]]:
+    """The rows of a file that `csv_text` made."""
+    rows = csv.DictReader(io.StringIO(read_text(path)))
+    return [{column: cell.removeprefix("'") for column, cell in row.items()} for row in rows]

@@ -1,0 +1,156 @@
+"""A trained model together with its classes and preprocessing."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from kinema.clips.reader import ClipReader, Source
+from kinema.datasets import Sample, read_dataset
+from kinema.datasets.sample import class_key
+from kinema.datasets.selection import Selection, for_scoring, warn_each
+from kinema.errors import KinemaError, UnreadableVideo, UsageError, some
+from kinema.files import PathLike
+from kinema.inference.network import Engine, torch_engine
+from kinema.inference.scoring import Scorer, Verdict
+from kinema.metrics import Scores
+from kinema.models import build
+from kinema.models.base import VideoModel
+from kinema.models.weights import load_weights
+from kinema.runs.card import Card, weights_file
+from kinema.runs.tensors import read_tensors
+from kinema.runtime import Runtime
+from kinema.settings import DataSettings, MachineSettings
+from kinema.video import Video
+from kinema.video.memory import MemoryVideo
+
+Footage = Any
+"""A path, a `Video`, or frames in memory: uint8 RGB of shape (T, 3, H, W) or (T, H, W, 3)."""
+
+
+class Prediction(NamedTuple):
+    label: str
+    probability: float
+
+
+class Recognizer:
+    def __init__(self, card: Card, runtime: Runtime, network: VideoModel | Engine) -> None:
+        self.card, self.runtime = card, runtime
+        self._model = network if isinstance(network, VideoModel) else None
+        engine = torch_engine(network, card, runtime) if isinstance(network, VideoModel) else network
+        self.scorer = Scorer(engine, card, runtime, ClipReader(card.clip))
+
+    def __repr__(self) -> str:
+        return f"Recognizer({self.card.clip.model}, classes: {some(self.classes)})"
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.card.classes)
+
+    @property
+    def model(self) -> VideoModel:
+        """The torch module: normalised clips → logits, not yet divided by τ."""
+        if self._model is None:
+            raise KinemaError("this needs the PyTorch model: give the run folder, not the exported file")
+        return self._model
+
+    def predict(self, video: Footage, top: int = 5, *, views: str | None = None, fps: float = 30) -> Any:
+        """The likeliest classes, best first; for a list of paths, a list of those.
+
+        `fps` is the rate of frames that are given in memory.
+        """
+        ranked = [self.ranked(verdict, top) for verdict in self._verdicts(video, views, fps)]
+        return ranked if _is_many(video) else ranked[0]
+
+    def embed(self, video: Footage, *, views: str | None = None, fps: float = 30) -> Tensor:
+        """The vector that the classifier reads, averaged over frames and views; for a list, a row each."""
+        vectors = torch.stack([verdict.embedding for verdict in self._verdicts(video, views, fps)])
+        return vectors if _is_many(video) else vectors[0]
+
+    def evaluate(
+        self, data: PathLike, split: str | None = None, views: str | None = None, **settings: Any
+    ) -> dict[str, Any]:
+        """The measures of `kinema evaluate --json`. `settings` are the data settings, such as fold."""
+        return self.score(self.select(data, split, DataSettings.parse(settings)), views).summary()
+
+    def select(self, data: PathLike, split: str | None, settings: DataSettings) -> Selection:
+        """The clips of `data` that may be scored. Classes are matched by name."""
+        if split not in (None, "train", "val", "test"):
+            raise UsageError(f"split = {split!r}: choose train, val or test")
+        dataset = read_dataset(
+            data, settings.replace(multi_label=settings.multi_label or self.card.multi_label)
+        )
+        known = set(map(class_key, self.classes))
+        if not known & set(map(class_key, dataset.classes)):
+            raise KinemaError(
+                f"{data}: has none of the model's classes ({some(self.classes)}), but {some(dataset.classes)}"
+            )
+        selection = for_scoring(dataset, split, set(self.card.trained), set(self.card.leaked))
+        foreign = {
+            s: [label for label in s.labels if class_key(label) not in known] for s in selection.samples
+        }
+        selection.leave_out(
+            {s: f"the model has no class {labels[0]!r}" for s, labels in foreign.items() if labels}
+        )
+        return selection
+
+    def score(self, selection: Selection, views: str | None = None) -> Scores:
+        return scores_of(self.scorer, selection, selection.samples, views)
+
+    def ranked(self, verdict: Verdict, top: int) -> list[Prediction]:
+        if top < 1:
+            raise UsageError(f"top = {top}: must be at least 1")
+        order = verdict.probabilities.argsort(descending=True, stable=True)[:top].tolist()
+        return [
+            Prediction(self.card.classes[number], float(verdict.probabilities[number])) for number in order
+        ]
+
+    def _verdicts(self, video: Footage, views: str | None, fps: float) -> Iterator[Verdict]:
+        sources = [as_source(one, fps) for one in (video if _is_many(video) else [video])]
+        for verdict in self.scorer.verdicts(sources, views):
+            if isinstance(verdict, UnreadableVideo):
+                raise verdict
+            yield verdict
+
+
+def scores_of(
+    scorer: Scorer, selection: Selection, samples: Sequence[Sample], views: str | None = None
+) -> Scores:
+    """The samples' scores, with all that the selection had to skip."""
+    scores = scorer.scores(samples, views)
+    warn_each([f"skipped {name}: {reason}" for name, reason in scores.unreadable.items()])
+    scores.unreadable = selection.unreadable() | scores.unreadable
+    scores.left_out = {sample.name: reason for sample, reason in selection.left_out.items()}
+    return scores
+
+
+def _is_many(video: Footage) -> bool:
+    return isinstance(video, list | tuple) and bool(video) and isinstance(video[0], str | os.PathLike | Video)
+
+
+def as_source(video: Footage, fps: float) -> Source:
+    if isinstance(video, str | os.PathLike):
+        return Sample(os.fspath(video))
+    if isinstance(video, Video):
+        return video
+    if not isinstance(video, Iterable):
+        raise UsageError(f"expected a path or frames, not {type(video).__name__}")
+    return MemoryVideo(list(video), fps)
+
+
+def load(model: PathLike, **settings: Any) -> Recognizer:
+    """From a run folder or its model.safetensors. `settings` are precision, device, workers and threads."""
+    return load_on(Path(model), Runtime.choose(MachineSettings.parse(settings)))
+
+
+def load_on(model: Path, runtime: Runtime) -> Recognizer:
+    path = weights_file(model)
+    weights, document = read_tensors(path)
+    card = Card.stored(document, path)
+    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream as it was
+        network = build(card.clip, len(card.classes))
+    load_weights(network, weights, origin=str(path))
+    return Recognizer(card, runtime, network.eval())

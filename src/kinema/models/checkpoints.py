@@ -1,0 +1,83 @@
+"""Reading other people's checkpoint files without running anything that they name."""
+
+import pickle
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from kinema.errors import KinemaError, first_line
+
+_WRAPPERS = ("state_dict", "model_state", "model", "model_state_dict")
+_PREFIXES = ("module.", "_orig_mod.")
+# What training programs store beside the weights: scores, arguments, configs, logs.
+_METADATA = (
+    "argparse.Namespace", "builtins.getattr", "builtins.dict", "builtins.list", "builtins.int", "builtins.float",
+    "collections.defaultdict", "easydict.EasyDict", "fvcore.common.config.CfgNode", "yacs.config.CfgNode",
+    "mmcv.utils.config.Config", "mmcv.utils.config.ConfigDict", "mmengine.config.config.Config",
+    "mmengine.config.config.ConfigDict", "mmengine.logging.history_buffer.HistoryBuffer",
+    "numpy.dtype", "numpy.ndarray", "numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar",
+    "numpy._core.multiarray._reconstruct", "numpy._core.multiarray.scalar",
+    "pathlib.PosixPath", "pathlib.WindowsPath", "pathlib._local.PosixPath", "pathlib._local.WindowsPath",
+)  # fmt: skip
+
+
+def _inert_stand_ins() -> list[tuple[type, str]]:
+    """For each name of metadata, a class that takes any arguments and any state and does nothing."""
+    methods = {"__init__": lambda self, *args, **kwargs: None, "__setstate__": lambda self, state: None}
+    stand_ins = []
+    for name in _METADATA:
+        # torch fills only plain dicts and lists, so a container's stand-in has to make a real one.
+        container = {"__new__": lambda cls, *args: {}} if name.lower().endswith(("dict", "node")) else {}
+        stand_ins.append((type("Metadata", (), methods | container), name))
+    return stand_ins
+
+
+def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    if not path.is_file():
+        raise KinemaError(f"{path}: no such file")
+    try:
+        if path.suffix == ".safetensors":
+            return unwrapped(load_file(path), path)
+        with torch.serialization.safe_globals(list(_inert_stand_ins())), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return unwrapped(torch.load(path, map_location="cpu", weights_only=True), path)
+    except (
+        pickle.UnpicklingError,
+        RuntimeError,
+        SafetensorError,
+        EOFError,
+        ValueError,
+        LookupError,
+    ) as error:
+        raise KinemaError(f"{path}: {_why_not(path, error)}") from None
+
+
+def _why_not(path: Path, error: Exception) -> str:
+    if path.suffix == ".pkl":
+        return (
+            "refused: a plain pickle, such as Caffe2's, can run any code when it is opened; "
+            "use a PyTorch (.pth, .pyth) or safetensors file of these weights"
+        )
+    if "GLOBAL " in str(error):
+        name = str(error).partition("GLOBAL ")[2].split()[0]
+        return f"refused: opening it would unpickle {name}, which can run any code; save its state dict alone"
+    return f"not a PyTorch or safetensors checkpoint, or a damaged one ({first_line(error)[:60]})"
+
+
+def unwrapped(stored: Any, source: object) -> dict[str, Tensor]:
+    """The tensors out of a training program's wrapper, less DataParallel's or torch.compile's prefix."""
+    if isinstance(stored, Mapping):
+        stored = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), stored)
+    if not isinstance(stored, Mapping) or not any(isinstance(value, Tensor) for value in stored.values()):
+        raise KinemaError(f"{source}: holds no state dict, bare or under {', '.join(_WRAPPERS)}")
+    tensors = {str(name): value for name, value in stored.items() if isinstance(value, Tensor)}
+    for prefix in _PREFIXES * 2:
+        if all(name.startswith(prefix) for name in tensors):
+            tensors = {name.removeprefix(prefix): value for name, value in tensors.items()}
+    return tensors

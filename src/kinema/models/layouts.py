@@ -1,0 +1,52 @@
+"""Translating tensor names and shapes between Kinema's models and published layouts."""
+
+import re
+from collections.abc import Callable, Iterable
+
+from torch import Tensor
+
+from kinema.errors import KinemaError, first_line
+from kinema.models.base import Rules, VideoModel, Weights
+
+
+def renamed(name: str, rules: Rules) -> str:
+    for pattern, replacement in rules:
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def numbered_from(first: int, pattern: str, replacement: str, count: int = 4) -> list[tuple[str, str]]:
+    """A rule for each of our stages, counted from 0, where a layout counts from `first`."""
+    return [(pattern.format(stage), replacement.format(stage + first)) for stage in range(count)]
+
+
+def same_but_for_ones(shape: Iterable[int], other: Iterable[int]) -> bool:
+    """A 1×1×1 convolution is a linear layer, a 1×3×3 one a 3×3 one: only the shape differs."""
+    return [size for size in shape if size != 1] == [size for size in other if size != 1]
+
+
+def taken(model: VideoModel, published: Weights, rules: Rules) -> Weights:
+    """Those of a start's tensors that the model has a place for, under its names. Never the classifier."""
+    names = {name: renamed(name, rules) for name in model.state_dict() if not name.startswith("head.")}
+    return {ours: published[theirs] for ours, theirs in names.items() if theirs in published}
+
+
+def inflated(kernel: Tensor, frames: int) -> Tensor:
+    """An image kernel spread over time, so that a still clip gives the image model's result."""
+    return kernel.unsqueeze(2).repeat(1, 1, frames, 1, 1) / frames
+
+
+def downloaded(name: str, fetch: Callable[[], Weights]) -> Weights:
+    try:
+        return fetch()
+    except Exception as error:  # each hub client has errors of its own
+        raise KinemaError(
+            f"cannot download the pretrained start {name} ({first_line(error)}); connect to the network, "
+            "give a file with --init FILE, or start from random weights with --init none"
+        ) from None
+
+
+def timm_weights(name: str, **options: object) -> Weights:
+    import timm
+
+    return downloaded(name, lambda: timm.create_model(name, pretrained=True, **options).state_dict())

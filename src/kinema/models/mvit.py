@@ -1,0 +1,145 @@
+"""MViTv2: a transformer that pools its queries, keys and values. With a deformer it is GeoDeformer.
+
+Li et al., "MViTv2: Improved Multiscale Vision Transformers for Classification and Detection", CVPR 2022.
+Tokens stay a channels-last grid with the class token apart.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from kinema.errors import KinemaError, UsageError
+from kinema.models.base import Features, Rules, VideoModel, Weights
+from kinema.models.deformer import Deformer, Grid
+from kinema.models.layers import Mlp, PerFrame, Residual, VolumeConv, drop_rates
+from kinema.models.layouts import downloaded, taken
+from kinema.models.pooled_attention import PooledAttention, resized_table
+from kinema.settings import DeformerSettings
+
+
+class Shape(NamedTuple):
+    width: int
+    """Of the first stage, and of every head."""
+    depths: tuple[int, ...]
+    key_stride: int
+    """In the first stage; it halves with each later one."""
+
+
+SMALL = Shape(96, (1, 2, 11, 2), 8)
+EXTRA_SMALL = Shape(32, (1, 2, 2), 4)
+
+_PYSLOWFAST: Rules = [
+    (r"^stem\.proj", "patch_embed.proj"),
+    (r"^stem\.token", "cls_token"),
+    (r"^stages", "blocks"),
+    (r"^head", "head.projection"),
+]
+_TORCHVISION: Rules = [
+    (r"^stem\.proj", "conv_proj"),
+    (r"^stem\.token", "pos_encoding.class_token"),
+    (r"^stages", "blocks"),
+    (r"^head", "head.1"),
+    (r"pool_(\w)\.", r"pool_\1.pool."),
+    (r"attn\.norm_(\w)\.", r"attn.pool_\1.norm_act.0."),
+    (r"attn\.proj\.", "attn.project.0."),
+    (r"(\d)\.proj\.", r"\1.project."),
+    (r"mlp\.fc1", "mlp.0"),
+    (r"mlp\.fc2", "mlp.3"),
+]
+
+
+class MViT(VideoModel):
+    dropout_per_frame = False
+
+    def __init__(
+        self,
+        num_classes: int,
+        shape: Shape = SMALL,
+        frames: int = 16,
+        size: int = 224,
+        head: str = "token",
+        dropout: float = 0.5,
+        drop_path: float = 0.2,
+    ) -> None:
+        grid = (-(-frames // 2), -(-size // 4), -(-size // 4))
+        rates = iter(drop_rates(drop_path, sum(shape.depths)))
+        blocks, widths = [], [shape.width]
+        for stage, depth in enumerate(shape.depths):
+            for number in range(depth):
+                stride, width = 2 if stage and not number else 1, shape.width << stage
+                attention = PooledAttention(
+                    widths[-1], width, 1 << stage, grid, stride, shape.key_stride >> stage
+                )
+                blocks.append(_Block(widths[-1], width, attention, next(rates)))
+                widths.append(width)
+                grid = attention.queries
+        super().__init__(widths[1:], dropout)
+        self.shape, self.blocks, self.scores_frames = shape, blocks, head == "mean"
+        self.stem, self.stages = _Stem(shape.width), nn.ModuleList(blocks)
+        self.norm, self.head = nn.LayerNorm(widths[-1], 1e-6), nn.Linear(widths[-1], num_classes)
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                nn.init.zeros_(parameter)
+            elif "norm" not in name:
+                nn.init.normal_(parameter, std=0.02)
+        self.layouts = {"PySlowFast's": _PYSLOWFAST, "torchvision's": _TORCHVISION}
+
+    def pool(self, features: Features) -> Tensor:
+        return self.norm(features.grid).mean((2, 3)) if self.scores_frames else self.norm(features.carried)
+
+    def deformer_for(self, stage: int, settings: DeformerSettings, keys: Grid | None = None) -> Deformer:
+        if stage == len(self.stages) - 1 and not self.scores_frames:
+            raise UsageError(
+                f"deformer.after = {stage}: a warp after the last block cannot change the class token; "
+                "choose an earlier block or --head mean"
+            )
+        attention = self.blocks[stage].attn
+        attention.reveals_probabilities = settings.attention
+        return super().deformer_for(stage, settings, attention.keys if settings.attention else None)
+
+    def fitted(self, weights: Weights) -> Weights:
+        tables = {name: len(table) for name, table in self.named_parameters() if ".rel_pos_" in name}
+        return super().fitted(weights) | {
+            name: resized_table(weights[name], rows) for name, rows in tables.items() if name in weights
+        }
+
+    def start(self) -> Weights:
+        if self.shape != SMALL:
+            raise KinemaError("the _xs models have no pretrained start")
+        from torchvision.models.video import MViT_V2_S_Weights
+
+        kinetics = MViT_V2_S_Weights.KINETICS400_V1
+        fetch = lambda: kinetics.get_state_dict(progress=False, check_hash=True, weights_only=True)  # noqa: E731
+        return taken(self, downloaded(kinetics.url, fetch), _TORCHVISION)
+
+
+class _Stem(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.proj = VolumeConv(3, width, (3, 7, 7), (2, 4, 4), (1, 3, 3))
+        self.token = nn.Parameter(torch.empty(1, 1, width))
+
+    def forward(self, clips: Tensor) -> Features:
+        grid = self.proj(clips)
+        return Features(grid, self.token.to(grid.dtype).expand(clips.shape[0], -1, -1))
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, width: int, attention: PooledAttention, drop_path: float) -> None:
+        super().__init__()
+        self.norm1, self.attn = nn.LayerNorm(inputs, 1e-6), attention
+        self.norm2, self.mlp, self.add = nn.LayerNorm(width, 1e-6), Mlp(width), Residual(drop_path)
+        self.proj = nn.Linear(inputs, width) if inputs != width else None
+        self.shrink = PerFrame(nn.MaxPool2d(3, 2, 1))
+
+    def forward(self, features: Features) -> Features:
+        assert features.carried is not None
+        both = [features.grid, features.carried]
+        normed = [self.norm1(part) for part in both]
+        if self.proj:
+            both = [self.shrink(self.proj(normed[0])), self.proj(normed[1])]
+        grid, token, probabilities = self.attn(*normed)
+        both = self.add(both, [grid, token])
+        grid, token = self.add(both, [self.mlp(self.norm2(part)) for part in both])
+        return Features(grid, token, probabilities)

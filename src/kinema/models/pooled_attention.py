@@ -1,0 +1,98 @@
+"""MViTv2's attention: pooled queries, keys and values, with relative positions folded into the product."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kinema.models.deformer import Grid
+from kinema.models.layers import VolumeDepthwise
+
+
+def resized_table(table: Tensor, rows: int) -> Tensor:
+    return table if len(table) == rows else F.interpolate(table.T[None], rows, mode="linear")[0].T
+
+
+def _strided(grid: Grid, stride: int) -> Grid:
+    return grid[0], -(-grid[1] // stride), -(-grid[2] // stride)
+
+
+def _relative(table: Tensor, queries: int, keys: int) -> Tensor:
+    """(queries, keys, width): the table's row for each pair of places along one axis."""
+    i, j = torch.arange(queries, device=table.device)[:, None], torch.arange(keys, device=table.device)
+    rows = i * max(keys / queries, 1.0) + (keys - 1 - j) * max(queries / keys, 1.0)
+    return F.embedding(rows.long(), resized_table(table, 2 * max(queries, keys) - 1))
+
+
+class PooledAttention(nn.Module):
+    def __init__(self, inputs: int, width: int, heads: int, grid: Grid, stride: int, key_stride: int) -> None:
+        super().__init__()
+        self.heads, self.head_width = heads, width // heads
+        self.queries, self.keys = _strided(grid, stride), _strided(grid, key_stride)
+        self.reveals_probabilities = False
+        self.qkv, self.proj = nn.Linear(inputs, 3 * width), nn.Linear(width, width)
+        self.pool_q, self.pool_k, self.pool_v = (
+            VolumeDepthwise(self.head_width, 3, step, bias=False) for step in (stride, key_stride, key_stride)
+        )
+        self.norm_q, self.norm_k, self.norm_v = (nn.LayerNorm(self.head_width, 1e-6) for _ in range(3))
+        self.rel_pos_t, self.rel_pos_h, self.rel_pos_w = (
+            nn.Parameter(torch.zeros(2 * max(pair) - 1, self.head_width))
+            for pair in zip(self.queries, self.keys, strict=True)
+        )
+
+    def forward(self, grid: Tensor, token: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The new grid and class token, and the grid's attention over the grid of keys if it is wanted."""
+        (q, token_q), (k, token_k), (v, token_v) = (self._pooled(grid, token, part) for part in range(3))
+        key_grid, scale = k.shape[1:4], self.head_width**-0.5
+        keys, values = (
+            torch.cat([first, rest.flatten(1, 3)], 1) for first, rest in [(token_k, k), (token_v, v)]
+        )
+        keys = keys * scale
+        token = F.scaled_dot_product_attention(
+            *(x.transpose(1, 2) for x in (token_q, keys, values)), scale=1.0
+        )
+
+        # The position term is a product too: of q·R, for each place of a key along each axis, with the
+        # key's one-hot places. So it rides in extra channels and the fused kernel needs no bias matrix.
+        padding = -(self.head_width + sum(key_grid)) % 8
+        zeros = q.new_zeros(()).expand(*q.shape[:-1], padding)
+        queries = torch.cat([q, *self._position_scores(q, key_grid), zeros], -1).flatten(1, 3)
+        places = F.pad(_one_hot_places(key_grid, q), (0, padding, 1, 0))
+        keys = torch.cat([keys, places[None, :, None].expand(*keys.shape[:-1], -1)], -1)
+        queries, keys, values = (x.transpose(1, 2) for x in (queries, keys, values))
+
+        revealed = None
+        if self.reveals_probabilities:
+            probabilities = torch.softmax(queries @ keys.transpose(2, 3), -1)
+            mixed = probabilities @ values
+            over_heads = probabilities[:, 0] if self.heads == 1 else probabilities.mean(1)
+            revealed = over_heads[..., 1:].unflatten(2, key_grid).unflatten(1, q.shape[1:4])
+        else:
+            values = F.pad(values, (0, queries.shape[-1] - self.head_width))
+            mixed = F.scaled_dot_product_attention(queries, keys, values, scale=1.0)[..., : self.head_width]
+        grid = q + mixed.transpose(1, 2).unflatten(1, q.shape[1:4])
+        return self.proj(grid.flatten(4)), self.proj(token.transpose(1, 2).flatten(2)), revealed
+
+    def _pooled(self, grid: Tensor, token: Tensor, part: int) -> tuple[Tensor, Tensor]:
+        """q, k or v of the grid (B, T, H, W, heads, width) and of the token (B, 1, heads, width)."""
+        pool = (self.pool_q, self.pool_k, self.pool_v)[part]
+        norm = (self.norm_q, self.norm_k, self.norm_v)[part]
+        weight, bias = self.qkv.weight.chunk(3)[part], self.qkv.bias.chunk(3)[part]
+        grid, token = pool(F.linear(grid, weight, bias)), F.linear(token, weight, bias)
+        heads = (self.heads, self.head_width)
+        return norm(grid.unflatten(-1, heads)).to(token.dtype), norm(token.unflatten(-1, heads)).to(
+            token.dtype
+        )
+
+    def _position_scores(self, q: Tensor, key_grid: torch.Size) -> list[Tensor]:
+        tables = self.rel_pos_t, self.rel_pos_h, self.rel_pos_w
+        return [
+            torch.einsum(f"bthwnc,{axis}kc->bthwnk", q, _relative(table, queries, keys))
+            for axis, table, queries, keys in zip("thw", tables, q.shape[1:4], key_grid, strict=True)
+        ]
+
+
+def _one_hot_places(key_grid: torch.Size, like: Tensor) -> Tensor:
+    """(keys, T + H + W): where each key lies along each axis."""
+    places = torch.meshgrid(*(torch.arange(size, device=like.device) for size in key_grid), indexing="ij")
+    eyes = (torch.eye(size, dtype=like.dtype, device=like.device) for size in key_grid)
+    return torch.cat([eye[place.flatten()] for eye, place in zip(eyes, places, strict=True)], 1)

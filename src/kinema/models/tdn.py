@@ -1,0 +1,107 @@
+"""TDN: differences of neighbouring frames feed the first stage, differences of segments the later ones.
+
+Wang et al., "TDN: Temporal Difference Networks for Efficient Action Recognition", CVPR 2021.
+A segment is five consecutive frames, so `frames=8` takes clips of 40.
+"""
+
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from kinema.models.base import Features, Weights
+from kinema.models.layers import ConvNorm, PerFrame, TemporalFilter, as_grid, as_images
+from kinema.models.layouts import taken, timm_weights
+from kinema.models.resnet import IMAGENET, Bottleneck, ResNet, authors_layouts, make_blocks, make_stem
+from kinema.models.tea import Excitation
+
+_Bottleneck = partial(Bottleneck, bias=True)
+_AS_RESNET = [(r"^stem\.middle\.", "stem."), (r"^stages\.0\.middle\.", "stages.0.")]
+
+
+class TDN(ResNet):
+    unused = ("base_model.conv1_temp.weight", "base_model.conv1_temp.bias")
+
+    def __init__(self, num_classes: int, frames: int = 8, dropout: float = 0.5) -> None:
+        super().__init__(num_classes, 50, dropout, _Bottleneck)
+        share = 0.5 if frames == 8 else 0.25
+        self.stem = _Stem(share)
+        self.stages[0] = _FirstStage(nn.Sequential(*self.blocks[0]), share)
+        for stage in self.blocks[1:]:
+            for block in stage:
+                planes = block.conv1.conv.out_channels
+                shift = TemporalFilter(planes, planes // 8, planes // 8)
+                block.after = nn.Sequential(_LongTermExcitation(planes), shift)
+        published = authors_layouts(
+            (r"stem\.differences\.0\.conv", "conv1_5.0"),
+            (r"stem\.differences\.0\.bn", "conv1_5.1"),
+            (r"(layer\d)\.", r"\1_bak."),
+            (r"layer1_bak\.differences", "resnext_layer1"),
+            (r"after\.0\.(smallscale\d)\.(conv|bn)", r"mse.\g<2>3_\1"),
+            (r"after\.0", "mse"),
+            (r"after\.1", "shift.conv"),
+        )
+        self.layouts = {name: [*_AS_RESNET, *rules] for name, rules in published.items()}
+
+    def start(self) -> Weights:
+        imagenet = timm_weights(self.imagenet)
+        weights = taken(self, imagenet, [*_AS_RESNET, (r"^stages\.0\.differences\.", "stages.0."), *IMAGENET])
+        grey = imagenet["conv1.weight"].mean(1, keepdim=True)
+        return weights | {"stem.differences.0.conv.weight": grey.repeat(1, 12, 1, 1)}
+
+
+def _resized(grid: Tensor, like: Tensor) -> Tensor:
+    return as_grid(F.interpolate(as_images(grid), like.shape[2:4]), grid)
+
+
+def _blend(middle: Tensor, differences: Tensor, share: float) -> Tensor:
+    return torch.lerp(middle, _resized(differences, middle).to(middle.dtype), share)
+
+
+class _Stem(nn.Module):
+    def __init__(self, share: float) -> None:
+        super().__init__()
+        self.share = share
+        self.middle, self.differences = nn.Sequential(*make_stem(bias=True)), nn.Sequential(*make_stem(12))
+
+    def forward(self, clips: Tensor) -> Features:
+        if clips.shape[1] % 5:
+            raise ValueError(f"TDN takes five frames a segment, so not {clips.shape[1]} frames")
+        # Pooling is linear, so it can come before the subtraction and leave it a quarter of the work.
+        halved = as_grid(F.avg_pool2d(as_images(clips), 2), clips).unflatten(1, (-1, 5))
+        steps = (halved[:, :, 1:] - halved[:, :, :-1]).permute(0, 1, 3, 4, 2, 5).flatten(4)
+        differences = self.differences(steps)
+        return Features(
+            _blend(self.middle(clips[:, 2::5].contiguous()), differences, self.share), differences
+        )
+
+
+class _FirstStage(nn.Module):
+    def __init__(self, middle: nn.Module, share: float) -> None:
+        super().__init__()
+        self.share, self.middle = share, middle
+        self.differences = nn.Sequential(*make_blocks(_Bottleneck, 64, 0, 3))
+
+    def forward(self, features: Features) -> Features:
+        return Features(_blend(self.middle(features.grid), self.differences(features.carried), self.share))
+
+
+class _LongTermExcitation(Excitation):
+    def __init__(self, channels: int) -> None:
+        super().__init__(channels)
+        self.halve = PerFrame(nn.AvgPool2d(2))
+        self.smallscale2 = ConvNorm(self.narrow, self.narrow, 3, relu=False)
+        self.smallscale4 = ConvNorm(self.narrow, self.narrow, 3, relu=False)
+
+    def forward(self, grid: Tensor) -> Tensor:
+        squeezed = self.conv1(grid)
+        transformed = self.conv2(squeezed)
+        to_last = F.pad(transformed[:, :-1] - squeezed[:, 1:], (0, 0, 0, 0, 0, 0, 1, 0))
+        gates = self._gate(self.to_next(squeezed, transformed)) + self._gate(to_last)
+        return grid * ((gates + 1) / 2)
+
+    def _gate(self, difference: Tensor) -> Tensor:
+        halved = self.halve(difference) if min(difference.shape[2:4]) > 1 else difference
+        scales = difference + _resized(self.smallscale2(halved), difference) + self.smallscale4(difference)
+        return torch.sigmoid(self.conv3(scales / 3))

@@ -1,0 +1,95 @@
+"""TSN: an image model on each frame, and the mean of the frames' logits. Blind to their order.
+
+Wang et al., "Temporal Segment Networks", ECCV 2016.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from kinema.errors import UsageError, first_line
+from kinema.models.base import Features, Rules, Stem, VideoModel, Weights
+from kinema.models.layers import as_grid, as_images
+from kinema.models.layouts import timm_weights
+from kinema.models.resnet import STAGE_NAMES, ResNet, authors_layouts, frame_head
+from kinema.settings import DeformerSettings
+
+MMACTION2: Rules = [*STAGE_NAMES, (r"^", "backbone."), (r"^backbone\.head\.", "cls_head.fc_cls.")]
+
+
+class TSN(ResNet):
+    def __init__(self, num_classes: int, depth: int = 50, dropout: float = 0.5) -> None:
+        super().__init__(num_classes, depth, dropout)
+        self.layouts = authors_layouts() | {"MMAction2's": MMACTION2}
+
+
+class TimmTSN(VideoModel):
+    """TSN over any timm image model, which is its one stage."""
+
+    def __init__(self, num_classes: int, backbone: str, size: int = 224, dropout: float = 0.5) -> None:
+        stage = _TimmStage(backbone, size)
+        super().__init__([stage.image_model.num_features], dropout)
+        self.backbone, self.stage_options = backbone, stage.options
+        self.stem, self.stages = Stem(), nn.ModuleList([stage])
+        width = getattr(stage.image_model, "head_hidden_size", None) or stage.image_model.num_features
+        self.head = frame_head(width, num_classes)
+        self.layouts = {}
+
+    def pool(self, features: Features) -> Tensor:
+        stage = self.stages[0]
+        assert isinstance(stage, _TimmStage)
+        return stage.pool(features)
+
+    def start(self) -> Weights:
+        weights = timm_weights(self.backbone, **self.stage_options)
+        return {f"stages.0.image_model.{name}": tensor for name, tensor in weights.items()}
+
+    def add_deformers(self, settings: DeformerSettings) -> None:
+        if settings.after and getattr(self.stages[0].image_model, "global_pool", None) == "token":
+            raise UsageError(f"deformer.after: {self.backbone} reads its class token, which no warp changes")
+        super().add_deformers(settings)
+
+
+def timm_normalisation(backbone: str) -> dict[str, tuple[float, ...]]:
+    import timm
+
+    try:
+        config = timm.get_pretrained_cfg(backbone)
+    except RuntimeError:  # an unknown tag, which building the model reports
+        config = None
+    return {"mean": config.mean, "std": config.std} if config else {}
+
+
+class _TimmStage(nn.Module):
+    def __init__(self, backbone: str, size: int) -> None:
+        import timm
+
+        super().__init__()
+        self.options: dict[str, object] = {"num_classes": 0}
+        try:
+            if getattr(timm.get_pretrained_cfg(backbone), "fixed_input_size", False):
+                self.options["img_size"] = size
+            self.image_model = timm.create_model(backbone, **self.options)
+        except (RuntimeError, AssertionError, TypeError, ValueError) as error:
+            raise UsageError(f"backbone = {backbone!r}: timm cannot build it ({first_line(error)})") from None
+        self.channels_last = getattr(self.image_model, "output_fmt", "") == "NHWC"
+
+    def forward(self, features: Features) -> Features:
+        clips = features.grid
+        found = self.image_model.forward_features(as_images(clips))
+        if found.ndim == 4:
+            return Features(as_grid(found.permute(0, 3, 1, 2) if self.channels_last else found, clips))
+        prefix = getattr(self.image_model, "num_prefix_tokens", 0)
+        side = round((found.shape[1] - prefix) ** 0.5)
+        rows = side if side * side == found.shape[1] - prefix else 1
+        grid = found[:, prefix:].unflatten(1, (rows, -1)).unflatten(0, (-1, clips.shape[1]))
+        return Features(grid, found[:, :prefix])
+
+    def pool(self, features: Features) -> Tensor:
+        frames = features.grid.flatten(0, 1)
+        if features.carried is not None:
+            frames = torch.cat([features.carried, frames.flatten(1, 2)], 1)
+        elif not self.channels_last:
+            frames = frames.permute(0, 3, 1, 2)
+        return self.image_model.forward_head(frames, pre_logits=True).unflatten(
+            0, (-1, features.grid.shape[1])
+        )

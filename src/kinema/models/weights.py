@@ -1,0 +1,89 @@
+"""Loading weights, in Kinema's layout or a published one, strictly."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from kinema.errors import KinemaError, some
+from kinema.files import PathLike
+from kinema.models.base import VideoModel, Weights
+from kinema.models.checkpoints import read_checkpoint, unwrapped
+from kinema.models.layouts import renamed, same_but_for_ones
+
+_COUNTER = "num_batches_tracked"  # old files lack it, and nothing reads it
+
+
+def load_weights(
+    model: VideoModel,
+    source: Mapping[str, Any] | PathLike,
+    *,
+    head: bool = True,
+    origin: str = "the state dict",
+) -> None:
+    """Fills `model` from a state dict, a checkpoint file or a run folder.
+
+    Every tensor must fit, except that a deformer of which the source has nothing stays fresh, and that
+    position tables are resized to the model's clip. With `head=False` the classifier is left as it is.
+    `origin` is what errors call a state dict.
+    """
+    if isinstance(source, Mapping):
+        stored = unwrapped(source, origin)
+    else:
+        path = Path(source, "model.safetensors") if Path(source).is_dir() else Path(source)
+        origin, stored = str(path), read_checkpoint(path)
+
+    layout, names = _best_layout(model, stored)
+    weights = {ours: stored[theirs] for ours, theirs in names.items() if theirs in stored}
+    fresh = [f"deformers.{stage}." for stage in model.deformers]
+    spared = tuple(part for part in fresh if not any(name.startswith(part) for name in weights))
+    if not head:
+        spared += ("head.",)
+    missing = [
+        theirs
+        for ours, theirs in names.items()
+        if ours not in weights and not ours.startswith(spared) and not ours.endswith(_COUNTER)
+    ]
+    surplus = sorted(stored.keys() - names.values() - set(model.unused))
+    problems = [
+        f"{kind} {some(found)}" for kind, found in [("missing", missing), ("surplus", surplus)] if found
+    ]
+    if problems:
+        raise KinemaError(f"{origin} does not fit this model in {layout} layout: {'; '.join(problems)}")
+    fill(
+        model,
+        {name: tensor for name, tensor in weights.items() if not name.startswith(spared)},
+        origin,
+        names,
+    )
+
+
+def fill(model: VideoModel, weights: Weights, origin: str, names: Mapping[str, str] | None = None) -> None:
+    """Copies some of the model's tensors in, or none at all if a shape is wrong."""
+    ours, weights = model.state_dict(), model.fitted(weights)
+    wrong = [
+        f"{(names or {}).get(name, name)} is {tuple(tensor.shape)}, not {tuple(ours[name].shape)}"
+        for name, tensor in weights.items()
+        if not same_but_for_ones(tensor.shape, ours[name].shape)
+    ]
+    if wrong:
+        raise KinemaError(f"{origin} does not fit this model: {some(wrong, 3)}")
+    model.load_state_dict(
+        {name: tensor.reshape(ours[name].shape) for name, tensor in weights.items()}, strict=False
+    )
+
+
+def classes_in(model: VideoModel, stored: Weights) -> int | None:
+    """How many classes the classifier in `stored` has."""
+    head = stored.get(_best_layout(model, stored)[1]["head.weight"])
+    return None if head is None else len(head)
+
+
+def _best_layout(model: VideoModel, stored: Weights) -> tuple[str, dict[str, str]]:
+    """The layout that shares most names with `stored`, and its name for each of our tensors."""
+    ours = list(model.state_dict())
+    layouts = {"Kinema's": {name: name for name in ours}}
+    if not stored.keys() <= set(ours):
+        layouts |= {
+            title: {name: renamed(name, rules) for name in ours} for title, rules in model.layouts.items()
+        }
+    return max(layouts.items(), key=lambda layout: sum(name in stored for name in layout[1].values()))

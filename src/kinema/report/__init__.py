@@ -1,0 +1,1 @@
+"""Pages and pictures. Each page is one file that needs no network."""

@@ -1,0 +1,42 @@
+"""A page of clips as the model will see them."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+from kinema.augment.normalise import Normalise
+from kinema.clips.reader import ClipReader
+from kinema.clips.sampling import View
+from kinema.datasets import Dataset, Sample
+from kinema.errors import UnreadableVideo
+from kinema.report.pages import strip, write_page
+from kinema.settings import Settings
+
+_MOST_CLIPS = 60
+
+
+def write_sheet(path: Path, dataset: Dataset, samples: list[Sample], settings: Settings) -> None:
+    by_class = defaultdict(list)
+    for sample in samples:
+        by_class[", ".join(sample.labels)].append(sample)
+    reader, normalise, rng = ClipReader(settings), Normalise(settings), np.random.default_rng(settings.seed)
+    each = max(1, min(3, _MOST_CLIPS // max(1, len(by_class))))
+    clips = []
+    for label, members in list(by_class.items())[:_MOST_CLIPS]:
+        for sample in members[:: -(-len(members) // each)]:
+            try:
+                scored, trained = (
+                    reader.views(sample, [View()])[0],
+                    reader.training_clips(sample, settings.augment, rng)[0],
+                )
+            except UnreadableVideo:
+                continue
+            rows = {"When scored": scored, "One training draw": trained}
+            if settings.input == "motion":
+                rows["That draw as motion input"] = (
+                    (normalise(trained[None])[0] * 48 + 128).clamp(0, 255).byte()
+                )
+            strips = {title: strip(clip) for title, clip in rows.items()}
+            clips.append({"label": label, "video": dataset.relative(sample.name), "strips": strips})
+    write_page(path, "sheet.html", title=f"{dataset.root} as {settings.model} sees it", clips=clips)

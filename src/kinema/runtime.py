@@ -1,0 +1,138 @@
+"""Device, precision, threads and the process group."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+
+from kinema import machine
+from kinema.errors import KinemaError, UsageError
+from kinema.settings import MachineSettings
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+_DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+    threads: int
+    workers: int
+    rank: int = 0
+    processes: int = 1
+
+    @classmethod
+    def choose(cls, wanted: MachineSettings, *, shared: bool = False) -> "Runtime":
+        """With `shared`, the work is split over the processes that torchrun or `--devices` started."""
+        device = _device(wanted.device)
+        cores = max(1, machine.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+        precision = _fastest_precision(device) if wanted.precision == "auto" else wanted.precision
+        threads = wanted.threads or min(cores, torch.get_num_threads())
+        workers = min(cores, 32) if wanted.workers is None else wanted.workers
+        machine.keep_freed_memory()
+        if not shared or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            return cls(device, precision, threads, workers)
+        if not dist.is_initialized():
+            dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+        return cls(
+            device, precision, wanted.threads or cores, workers, dist.get_rank(), dist.get_world_size()
+        )
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the one process that writes."""
+        return self.rank == 0
+
+    def autocast(self) -> AbstractContextManager[Any]:
+        mixed = self.precision != "fp32"
+        return torch.autocast(self.device.type, _DTYPES[self.precision] if mixed else None, enabled=mixed)
+
+    @contextmanager
+    def active(self, advice: str = "use fewer --frames or a smaller --size") -> Iterator[None]:
+        """Applies the thread count, and turns running out of memory into advice."""
+        before = torch.get_num_threads()
+        torch.set_num_threads(self.threads)
+        try:
+            yield
+        except (MemoryError, RuntimeError) as error:
+            words = "can't allocate memory", "out of memory", "bad_alloc"
+            if isinstance(error, MemoryError) or any(word in str(error) for word in words):
+                raise KinemaError(f"out of memory on {self.device}: {advice}") from None
+            raise
+        finally:
+            torch.set_num_threads(before)
+
+    def map(
+        self, work: Callable[[Item], Value], items: Iterable[Item], ahead: int | None = None
+    ) -> Iterator[Value]:
+        """`work` over the items on the workers, in order."""
+        return machine.parallel_map(work, items, self.workers, ahead, _use_one_thread)
+
+    def to_device(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def gather(self, value: Value) -> list[Value]:
+        """Every process's value, by rank."""
+        if self.processes == 1:
+            return [value]
+        values: list[Any] = [None] * self.processes
+        dist.all_gather_object(values, value)
+        return values
+
+    def share(self, tensors: list[torch.Tensor]) -> None:
+        """Gives every process the leader's values."""
+        for tensor in tensors if self.processes > 1 else []:
+            dist.broadcast(tensor, 0)
+
+    def own_randomness(self) -> AbstractContextManager[Any]:
+        """Leaves the caller's random streams as they were."""
+        return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])
+
+    def seed(self, seed: int) -> None:
+        """Seeds the generator of this device alone; `torch.manual_seed` visits every backend."""
+        if self.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)
+        else:
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def agree(self, *flags: bool) -> list[bool]:
+        """Each flag, true if it is so in any process. Stays on the host, so a GPU is not waited for."""
+        if self.processes == 1:
+            return list(flags)
+        votes = torch.tensor(flags, dtype=torch.int32)
+        dist.all_reduce(votes)
+        return votes.bool().tolist()
+
+
+def _use_one_thread() -> None:
+    """For a worker. OpenMP keeps a count for each thread, so the main thread's stays as it is."""
+    torch.get_num_threads()  # else torch would set this thread up later, with the global count
+    torch.set_num_threads(1)
+
+
+def _device(wanted: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    kind = next(kind for kind, found in present.items() if found()) if wanted == "auto" else wanted
+    if not present[kind]():
+        raise UsageError(f"device = {kind!r}: torch finds no such device here")
+    if kind != "cuda":
+        return torch.device(kind)
+    index = int(os.environ.get("LOCAL_RANK", torch.cuda.current_device()))
+    if index >= torch.cuda.device_count():
+        raise UsageError(f"more processes than this machine's {torch.cuda.device_count()} GPUs")
+    torch.cuda.set_device(index)
+    return torch.device(kind, index)
+
+
+def _fastest_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"

@@ -1,0 +1,31 @@
+"""Logits smoothing, and the loss that a run minimises."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from kinema.settings import Settings
+
+
+def smoothed_cross_entropy(
+    logits: Tensor,
+    targets: Tensor,
+    temperature: float = 1.0,
+    label_smoothing: float = 0.0,
+    reduction: str = "mean",
+) -> Tensor:
+    """Cross-entropy of `logits / temperature`, against class numbers or probabilities.
+
+    The temperature belongs to the model from then on: its probabilities are softmax(logits / temperature).
+    """
+    return F.cross_entropy(
+        logits / temperature, targets, label_smoothing=label_smoothing, reduction=reduction
+    )
+
+
+def clip_losses(logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
+    if not settings.multi_label:
+        return smoothed_cross_entropy(logits, targets, settings.temperature, settings.label_smoothing, "none")
+    # Spread as under a softmax: with many classes, a share of one half each would drown the labels.
+    targets = torch.lerp(targets, targets.new_tensor(1 / max(2, targets.shape[1])), settings.label_smoothing)
+    return F.binary_cross_entropy_with_logits(logits / settings.temperature, targets, reduction="none").sum(1)

@@ -1,0 +1,52 @@
+"""Parameter groups, and the learning rate as a function of the step."""
+
+import math
+from collections import defaultdict
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm
+
+from kinema.models.base import VideoModel
+from kinema.settings import Settings
+
+
+def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimizer:
+    fast = {id(parameter) for parameter in model.fast_learners()}
+    groups = defaultdict(list)
+    for path, module in model.named_modules():
+        in_norm = isinstance(module, _BatchNorm | nn.LayerNorm)
+        for name, parameter in module.named_parameters(recurse=False):
+            if parameter.requires_grad:
+                rate = settings.head_lr if id(parameter) in fast else 1.0
+                rate *= settings.bias_lr if name == "bias" and not in_norm else 1.0
+                rate *= settings.deformer_lr if path.startswith("deformers.") else 1.0
+                exempt = {"vectors": parameter.ndim == 1, "norms": in_norm, "none": False}[settings.no_decay]
+                groups[rate, 0.0 if exempt else settings.weight_decay].append(parameter)
+    listed = [
+        {"params": group, "rate": rate, "weight_decay": decay} for (rate, decay), group in groups.items()
+    ]
+    if settings.optimizer == "adamw":
+        return torch.optim.AdamW(listed, settings.lr, fused=True)
+    return torch.optim.SGD(listed, settings.lr, 0.9, nesterov=settings.optimizer == "nesterov", fused=True)
+
+
+def learning_rate(settings: Settings, step: int, steps: int) -> float:
+    """At `step`, from 0, of a run of `steps`."""
+    assert settings.epochs is not None
+    epochs, done = settings.epochs, step / steps
+
+    def after_warmup(done: float) -> float:
+        if settings.schedule == "step":
+            return 0.1 ** sum(
+                done * epochs + 1e-9 >= max(1, round(share * epochs)) for share in settings.milestones
+            )
+        first = settings.warmup if settings.schedule == "cosine" else 0
+        cosine = (1 + math.cos(math.pi * (done - first) / (1 - first))) / 2
+        return settings.final_lr + (1 - settings.final_lr) * cosine
+
+    if done >= settings.warmup:
+        return settings.lr * after_warmup(done)
+    return settings.lr * (
+        settings.first_lr + (after_warmup(settings.warmup) - settings.first_lr) * done / settings.warmup
+    )

@@ -1,0 +1,170 @@
+"""Which frames a video has, and when. Built once and cached by the file's size and time of change."""
+
+import hashlib
+import json
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+from av.container import InputContainer
+from av.video import VideoFrame, VideoStream
+from numpy.typing import NDArray
+from platformdirs import user_cache_dir
+
+from kinema.errors import KinemaError, UnreadableVideo
+from kinema.files import write_text
+from kinema.video.container import check_size, open_video, packets, status
+from kinema.video.names import frame_names, listing
+from kinema.video.picture import read_picture, to_pixels
+
+FOLDER_FPS = 30.0
+GLANCE = (4, 4)
+_CACHE_VERSION = 1
+# In these, one packet is one frame and carries its true time.
+_ORDERLY_FORMATS = ("mov,", "matroska,")
+_ORDERLY_CODECS = frozenset({"h264", "hevc", "vp9", "av1", "mjpeg", "prores"})
+
+
+@dataclass(frozen=True)
+class Index:
+    times: NDArray[np.float64]
+    """When each frame is shown, in seconds from the first."""
+    duration: float
+    height: int
+    width: int
+    codec: str
+    digest: str
+    """Of the encoded pictures: the same for a copy under any name."""
+    glance: list[int]
+    """The first frame, tiny."""
+    turns: int = 0
+    stamps: NDArray[np.int64] | None = None
+    """Each frame's timestamp in the stream's units; None where seeking cannot be trusted."""
+    keys: NDArray[np.int64] | None = None
+    """Numbers of the frames at which decoding can begin."""
+    pictures: list[str] | None = None
+    """File names, in a folder of frames."""
+
+
+def index_of(path: str) -> Index:
+    found = status(path)
+    return _cached(path, os.path.realpath(path), found.st_size, found.st_mtime_ns)
+
+
+@lru_cache(maxsize=4096)
+def _cached(path: str, real_path: str, size: int, changed: int) -> Index:
+    key = hashlib.sha256(ascii((real_path, size, changed, _CACHE_VERSION)).encode()).hexdigest()[:32]
+    entry = Path(os.environ.get("KINEMA_CACHE") or user_cache_dir("kinema"), "index", key[:2], key)
+    with suppress(OSError, ValueError, TypeError):
+        stored = json.loads(entry.read_bytes())
+        arrays = {name: np.array(stored[name]) for name in ("times", "stamps", "keys") if stored[name]}
+        return Index(**stored | arrays)
+    index = _index_folder(path) if os.path.isdir(path) else _index_file(path)
+    with suppress(KinemaError):  # a read-only home costs time, nothing else
+        write_text(entry, json.dumps(vars(index), default=np.ndarray.tolist), durable=False)
+    return index
+
+
+def _index_folder(path: str) -> Index:
+    try:
+        names = frame_names(listing(path)[1])
+        if not names:
+            raise UnreadableVideo(path, "the folder holds no numbered pictures")
+        files = [Path(path, name) for name in names]
+        digest = hashlib.sha1(repr([file.stat().st_size for file in files]).encode())
+        for file in files[:: max(1, len(files) // 4)]:
+            digest.update(file.read_bytes())
+    except OSError as error:
+        raise UnreadableVideo(path, str(error)) from None
+    height, width, _ = read_picture(str(files[0])).shape
+    glance = read_picture(str(files[0]), GLANCE).ravel().tolist()
+    times, duration = np.arange(len(names)) / FOLDER_FPS, len(names) / FOLDER_FPS
+    return Index(times, duration, height, width, "frames", digest.hexdigest()[:16], glance, pictures=names)
+
+
+def _index_file(path: str) -> Index:
+    with open_video(path) as (container, stream):
+        digest = hashlib.sha1()
+        first: VideoFrame | None = None
+        listed: list[tuple[int | None, bool, bool]] = []  # timestamp, is a key frame, is hidden by an edit
+        last_shown = 0
+        for packet in packets(path, container, stream):
+            if packet.is_corrupt:
+                raise UnreadableVideo(path, "damaged or cut short")
+            digest.update(packet)
+            listed.append((packet.pts, packet.is_keyframe, packet.is_discard))
+            last_shown = packet.duration or 0
+            if first is None:
+                first = next(iter(stream.decode(packet)), None)
+        first = first or next(iter(stream.decode(None)), None)
+        if first is None:
+            raise UnreadableVideo(path, "it holds no frame that can be decoded")
+        unit = float(stream.time_base or 0)
+        stamps, keys = _trusted_stamps(container, stream, first, listed)
+        step = 1 / float(stream.guessed_rate or stream.average_rate or 25)
+        times = _decoded_times(path, unit, step) if stamps is None else (stamps - stamps[0]) * unit
+        step = float(np.median(np.diff(times))) if len(times) > 1 else step
+        duration = float(times[-1]) + max(step, last_shown * unit if stamps is not None else 0)
+        _check_complete(path, container, stream, duration)
+        turns = round(first.rotation / 90) % 4
+        height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
+        check_size(path, width, height)
+        height, width = (width, height) if turns % 2 else (height, width)
+        glance = to_pixels(first, (32, 32), turns).reshape(4, 8, 4, 8, 3).mean((1, 3)).astype(int)
+        codec = stream.codec_context.codec.canonical_name
+        return Index(
+            times, duration, height, width, codec, digest.hexdigest()[:16], glance.ravel().tolist(),
+            turns, stamps, keys,
+        )  # fmt: skip
+
+
+def _trusted_stamps(
+    container: InputContainer,
+    stream: VideoStream,
+    first: VideoFrame,
+    listed: list[tuple[int | None, bool, bool]],
+) -> tuple[NDArray[np.int64], NDArray[np.int64]] | tuple[None, None]:
+    """Frames and key frames read off the packets, if the file is of a kind where that is safe."""
+    every = {stamp for stamp, _, _ in listed if stamp is not None}
+    shown = sorted(stamp for stamp, _, hidden in listed if stamp is not None and not hidden)
+    if (
+        not container.format.name.startswith(_ORDERLY_FORMATS)
+        or stream.codec_context.codec.canonical_name not in _ORDERLY_CODECS
+        or len(every) != len(listed)
+        or first.interlaced_frame  # fields may come as packets of their own
+        or shown[:1] != [first.pts]
+        # Frames are reordered, yet the stamps rise: they tell the order of decoding, not of showing.
+        or (stream.has_b_frames and shown == [stamp for stamp, _, hidden in listed if not hidden])
+    ):
+        return None, None
+    key_stamps = [stamp for stamp, is_key, hidden in listed if is_key and not hidden and stamp is not None]
+    return np.array(shown), np.union1d([0], np.searchsorted(shown, key_stamps))
+
+
+def _decoded_times(path: str, unit: float, step: float) -> NDArray[np.float64]:
+    with open_video(path) as (container, stream):
+        stamps = [frame.pts for packet in packets(path, container, stream) for frame in stream.decode(packet)]
+        stamps += [frame.pts for frame in stream.decode(None)]
+    # Frames leave the decoder in showing order even where their stamps do not, as in AVI.
+    known = np.unique([stamp for stamp in stamps if stamp is not None])
+    return (known - known[0]) * unit if len(known) == len(stamps) and unit else np.arange(len(stamps)) * step
+
+
+def _check_complete(path: str, container: InputContainer, stream: VideoStream, duration: float) -> None:
+    """A download that stopped between two packets shows only against what the header lists."""
+    if container.format.name.startswith("mov,") and len(stream.index_entries):
+        last = stream.index_entries[len(stream.index_entries) - 1]
+        cut = last.pos + last.size > container.size
+    elif container.format.name.startswith("matroska,") and (tag := stream.metadata.get("DURATION")):
+        try:
+            end = sum(float(part) * 60**place for place, part in enumerate(reversed(tag.split(":"))))
+        except ValueError:
+            return
+        cut = duration + float((stream.start_time or 0) * (stream.time_base or 0)) < 0.9 * end - 0.2
+    else:
+        return
+    if cut:
+        raise UnreadableVideo(path, "cut short: its header lists frames that are not in the file")

@@ -1,0 +1,40 @@
+"""Frames that are already in memory, behind the same calls as a file."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import av
+import numpy as np
+
+from kinema.errors import UsageError
+from kinema.video.index import Index
+from kinema.video.picture import Pixels, Size, to_pixels
+from kinema.video.reader import Video
+
+
+def as_pixels(frame: Any) -> Pixels:
+    """(H, W, 3) from a uint8 RGB array or tensor of that shape or (3, H, W), or from a PIL image."""
+    pixels = np.asarray(frame.convert("RGB") if hasattr(frame, "convert") else frame)
+    if pixels.dtype != np.uint8 or pixels.ndim != 3 or 3 not in (pixels.shape[0], pixels.shape[2]):
+        raise UsageError(
+            f"a frame must be uint8 RGB, (H, W, 3) or (3, H, W), not {pixels.dtype} {pixels.shape}"
+        )
+    return pixels if pixels.shape[2] == 3 else pixels.transpose(1, 2, 0)
+
+
+def resized(pixels: Pixels, size: Size) -> Pixels:
+    if pixels.shape[:2] == size:
+        return pixels
+    return to_pixels(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24"), size, 0)
+
+
+class MemoryVideo(Video):
+    def __init__(self, frames: Sequence[Any], fps: float) -> None:
+        if len(frames) == 0 or not fps > 0:
+            raise UsageError("frames in memory need at least one frame, and an fps above 0")
+        self.path, self._frames = "<frames>", frames
+        height, width, _ = as_pixels(frames[0]).shape
+        self.index = Index(np.arange(len(frames)) / fps, len(frames) / fps, height, width, "memory", "", [])
+
+    def stream(self, numbers: Sequence[int], size: Size | None = None) -> Iterator[Pixels]:
+        return (resized(as_pixels(self._frames[number]), size or self.size) for number in numbers)

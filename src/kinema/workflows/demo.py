@@ -1,0 +1,28 @@
+"""`kinema demo`: the whole way from videos to predictions, offline."""
+
+from pathlib import Path
+from typing import Any
+
+from kinema.inference.recognizer import load
+from kinema.progress import log
+from kinema.workflows.evaluate import evaluate
+from kinema.workflows.synthetic import MOTIONS, write_motion_set
+from kinema.workflows.train import run_training
+
+_SETTINGS = {"init": "none", "size": 64, "epochs": 14}
+
+
+def demo(folder: Path, **machine: Any) -> dict[str, Any]:
+    """The scores on unseen clips, and the predictions for one of each class. Run again, it goes on or reports."""
+    clips, run = folder / "clips", folder / "run"
+    log.info(f"Writing clips of shapes that move in {len(MOTIONS)} ways to {clips}")
+    write_motion_set(clips, {"train": 32, "val": 12})
+    run_training(clips, run, _SETTINGS | machine, resume=True)
+    scores = evaluate(run, clips, **machine)
+    videos = [str(clips / "val" / motion / f"{motion}-00.mp4") for motion in MOTIONS]
+    ranked = load(run, **machine).predict(videos, top=2)
+    examples = [
+        {"video": video, "predictions": [prediction._asdict() for prediction in best]}
+        for video, best in zip(videos, ranked, strict=True)
+    ]
+    return scores | {"examples": examples, "run": str(run)}

@@ -1,0 +1,49 @@
+"""How long a run will take, from timing a few of its steps."""
+
+import time
+
+import torch
+
+from kinema import recipes
+from kinema.clips.batches import Batch
+from kinema.datasets import Dataset
+from kinema.datasets.sample import held_out_split
+from kinema.runtime import Runtime
+from kinema.settings import Settings, parse_views
+from kinema.training.start import starting_model
+from kinema.training.step import Stepper
+
+_SCORING_COST = 0.35  # of a training step's, for one clip
+
+
+def estimate_seconds(settings: Settings, dataset: Dataset) -> float:
+    """Arithmetic only: decoding large videos comes on top."""
+    held_out = held_out_split(dataset.samples)
+    scored = (
+        len(dataset.of(held_out))
+        if held_out and not settings.cv_fold
+        else len(dataset.samples) // settings.cv_folds
+    )
+    training = max(
+        1, len(dataset.of("train")) if held_out and not settings.cv_fold else len(dataset.samples) - scored
+    )
+    epochs = settings.epochs or recipes.default_epochs(training)
+    clips, crops = parse_views(settings.views)
+    work = epochs * training * settings.augment.repeats + _SCORING_COST * scored * (epochs + clips * crops)
+    return work * _seconds_a_clip(settings, dataset.classes) / settings.devices
+
+
+def _seconds_a_clip(settings: Settings, classes: list[str]) -> float:
+    runtime = Runtime.choose(settings)
+    count = min(settings.batch_size, 4 if runtime.device.type == "cpu" else 8)
+    settings = settings.replace(batch_size=count, augment={"repeats": 1})
+    with runtime.active(), runtime.own_randomness():
+        stepper = Stepper(starting_model(settings, classes, weights=False), settings, runtime)
+        shape = count, settings.frames * settings.segment, settings.size, settings.size, 3
+        clips = torch.randint(256, shape, dtype=torch.uint8, device=runtime.device).permute(0, 1, 4, 2, 3)
+        targets = torch.ones(count, len(classes), device=runtime.device) / len(classes)
+        batch = Batch(clips, targets, targets.sum(1), slice(0, count), {})
+        for step in range(2):  # the first sets kernels up
+            started = time.perf_counter()
+            stepper(batch, step, 0.0).tolist()
+    return (time.perf_counter() - started) / count

@@ -1,0 +1,46 @@
+"""`kinema import`: a published checkpoint → a run folder that predicts."""
+
+from pathlib import Path
+from typing import Any
+
+from kinema import recipes
+from kinema.clips.sampling import seconds_spanned
+from kinema.datasets.labels import read_class_file
+from kinema.errors import KinemaError
+from kinema.files import PathLike
+from kinema.inference.recognizer import Recognizer, load
+from kinema.models import build
+from kinema.models.checkpoints import read_checkpoint
+from kinema.models.weights import classes_in, load_weights
+from kinema.runs.card import Card
+from kinema.runs.folder import RunFolder
+from kinema.runs.tensors import write_tensors
+from kinema.settings import ClipSettings, Settings
+
+# Seconds and frame rate of a typical clip, which set the window of a timeline.
+_TYPICAL_CLIP = {"kinetics": (10, 30), "something": (4, 12), "small": (5, 25), "untrimmed": (120, 30)}
+
+
+def import_checkpoint(
+    file: PathLike, out: PathLike, *, model: str, trained_on: str, classes: PathLike, **given: Any
+) -> Recognizer:
+    """`trained_on` decides sampling, normalisation and channel order; `given` overrides them, as frames=16."""
+    run = RunFolder(out)
+    run.refuse_if_taken()
+    settings = Settings.parse(
+        recipes.published(model, trained_on) | ClipSettings.dotted(given) | {"model": model}
+    )
+    typical = _TYPICAL_CLIP[recipes.datasets()[trained_on]]
+    settings = settings.replace(span=settings.span or seconds_spanned(settings, *typical), init=file)
+    names = read_class_file(Path(classes))
+    if trained_on == "ssv1" and Path(classes).name == "something-something-v1-labels.csv":
+        names.sort()  # the makers' file is in no order, and the models' authors numbered it alphabetically
+    stored, network = read_checkpoint(Path(file)), build(settings, len(names))
+    if (count := classes_in(network, stored)) not in (None, len(names)):
+        raise KinemaError(f"{file} has {count} classes, but {classes} lists {len(names)}")
+    load_weights(network, stored, origin=str(file))
+    with run.claimed():
+        card = Card(clip=ClipSettings.part_of(settings), classes=names)
+        write_tensors(run.weights, network.state_dict(), card.model_dump())
+        run.write_config(settings, imported=str(file), trained_on=trained_on)
+    return load(out)
