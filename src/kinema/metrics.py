@@ -40,7 +40,7 @@ class Scores:
     def top(self, count: int) -> NDArray[np.bool_]:
         """Whether a label is among the best `count`, for the videos that have one."""
         best = np.argsort(-self.probabilities, 1, kind="stable")[:, :count]
-        return np.take_along_axis(self.labels, best, 1).any(1)[self.labels.any(1)]
+        return np.take_along_axis(self.labels, best, 1)[self.labels.any(1)].sum(1) > 0
 
     def calibration(self) -> list[tuple[int, float, float]]:
         """Count, mean confidence and accuracy of each of the equal bins that is not empty."""

@@ -119,7 +119,11 @@ def _use_one_thread() -> None:
 
 
 def _device(wanted: str) -> torch.device:
-    present = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available, "cpu": lambda: True}
+    present: dict[str, Callable[[], bool]] = {
+        "cuda": torch.cuda.is_available,
+        "mps": torch.backends.mps.is_available,
+        "cpu": lambda: True,
+    }
     kind = next(kind for kind, found in present.items() if found()) if wanted == "auto" else wanted
     if not present[kind]():
         raise UsageError(f"device = {kind!r}: torch finds no such device here")

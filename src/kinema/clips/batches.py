@@ -137,7 +137,7 @@ class TrainingBatches:
 
 def _mirrored(classes: Sequence[str], pairs: Sequence[str]) -> dict[int, int]:
     numbers = {class_key(name): number for number, name in enumerate(classes)}
-    swaps = {}
+    swaps: dict[int, int] = {}
     for pair in pairs:
         names = pair.split(":")
         if len(names) != 2:

@@ -24,12 +24,12 @@ class Stretch(NamedTuple):
 
 class View(NamedTuple):
     number: int = 0
-    count: int = 1
+    among: int = 1
 
     @property
     def place(self) -> float:
         """From 0 for the first view to 1 for the last; a single one is in the middle."""
-        return self.number / (self.count - 1) if self.count > 1 else 0.5
+        return self.number / (self.among - 1) if self.among > 1 else 0.5
 
 
 Draw = View | np.random.Generator
@@ -73,7 +73,7 @@ def _segments(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) 
     """One frame from each equal segment (TSN)."""
     frames = settings.frames
     if isinstance(draw, View):
-        return (np.arange(frames) + (0.5 + draw.number / draw.count) % 1) * total / frames
+        return (np.arange(frames) + (0.5 + draw.number / draw.among) % 1) * total / frames
     if length := total // frames:
         return np.arange(frames) * length + draw.integers(length, size=frames)
     return np.sort(draw.integers(total, size=frames))
@@ -92,12 +92,12 @@ def _strided(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -
     room = max(total - length, 0)
     if not isinstance(draw, View):
         first = draw.uniform(0, room)
-    elif draw.count == 1:
+    elif draw.among == 1:
         first = room // 2
     elif settings.sampling == "slowonly":
-        first = room * draw.number / draw.count
+        first = room * draw.number / draw.among
     else:
-        first = draw.number * (room // (draw.count - 1))
+        first = draw.number * (room // (draw.among - 1))
     return np.linspace(first, first + max(length - 1, 0), settings.frames)
 
 
@@ -107,9 +107,9 @@ def _intervals(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw)
     edges = np.round(gap * np.arange(settings.frames + 1)).astype(np.int64)
     if not isinstance(draw, View):
         return draw.integers(edges[:-1], edges[1:], endpoint=True)
-    if settings.sampling == "mvit-segments" and draw.count == 1:
+    if settings.sampling == "mvit-segments" and draw.among == 1:
         return (edges[:-1] + edges[1:]) // 2
-    return edges[:-1] + int(gap * (draw.number + 1) / (draw.count + 1))
+    return edges[:-1] + int(gap * (draw.number + 1) / (draw.among + 1))
 
 
 _RULES = {

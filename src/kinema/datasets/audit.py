@@ -94,7 +94,7 @@ def audit(dataset: Dataset, samples: list[Sample] | None = None, *, thorough: bo
     """Reads each video's index; with `thorough`, decodes every frame too."""
     samples = dataset.samples if samples is None else samples
     result = Audit(dataset)
-    present = []
+    present: list[str] = []
     for path in dict.fromkeys(sample.path for sample in samples):
         (present if os.path.exists(path) else result.missing).append(path)
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from kinema.datasets.sample import SPLITS, Dataset, Sample, split_named
 from kinema.errors import KinemaError
@@ -58,7 +59,7 @@ def _places(header: list[str], columns: Headings) -> dict[str, int]:
 
 
 def _body(
-    path: Path, reader: "csv.Reader", header: list[str], places: dict[str, int]
+    path: Path, reader: Any, header: list[str], places: dict[str, int]
 ) -> Iterator[tuple[int, dict[str, str]]]:
     for column, place in places.items():
         if sum(_plain(heading) == _plain(header[place]) for heading in header) > 1:

@@ -77,7 +77,7 @@ class Scorer:
         stream = (view for found in self.runtime.map(read, jobs) for view in found)
         for number, results in groupby(self.run(stream), key=lambda result: result[0]):
             outputs = [output for _, output in results if output is not None]
-            yield failures.pop(number, None) or self._merged(outputs)
+            yield failures.pop(number) if number in failures else self._merged(outputs)
 
     def _merged(self, views: list[Outputs]) -> Verdict:
         probabilities, logits, frame_logits, embeddings = (

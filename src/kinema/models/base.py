@@ -16,6 +16,7 @@ from torch.utils.checkpoint import checkpoint
 
 from kinema.errors import UsageError
 from kinema.models.deformer import Deformer, Grid
+from kinema.models.layers import without_autocast
 from kinema.settings import DeformerSettings
 
 Rules = Sequence[tuple[str, str]]
@@ -82,7 +83,7 @@ class VideoModel(nn.Module):
             vectors = self.dropout(vectors)
         else:
             vectors = vectors * self.dropout(torch.ones_like(vectors[:, :1]))
-        with torch.autocast(vectors.device.type, enabled=False):  # bfloat16 logits would tie classes
+        with without_autocast(vectors):  # bfloat16 logits would tie classes
             return self.head(vectors.to(self.head.weight.dtype))
 
     def pool(self, features: Features) -> Tensor:
@@ -136,7 +137,8 @@ class VideoModel(nn.Module):
 
     def later_norms(self) -> list[nn.Module]:
         """What "partial batch norm" freezes."""
-        return [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)][1:]
+        norms: list[nn.Module] = [module for module in self.modules() if isinstance(module, nn.BatchNorm2d)]
+        return norms[1:]
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)

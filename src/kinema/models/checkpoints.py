@@ -17,7 +17,8 @@ _WRAPPERS = ("state_dict", "model_state", "model", "model_state_dict")
 _PREFIXES = ("module.", "_orig_mod.")
 # What training programs store beside the weights: scores, arguments, configs, logs.
 _METADATA = (
-    "argparse.Namespace", "builtins.getattr", "builtins.dict", "builtins.list", "builtins.int", "builtins.float",
+    "argparse.Namespace", "builtins.getattr", "builtins.dict", "builtins.list", "builtins.int",
+    "builtins.float",
     "collections.defaultdict", "easydict.EasyDict", "fvcore.common.config.CfgNode", "yacs.config.CfgNode",
     "mmcv.utils.config.Config", "mmcv.utils.config.ConfigDict", "mmengine.config.config.Config",
     "mmengine.config.config.ConfigDict", "mmengine.logging.history_buffer.HistoryBuffer",
@@ -33,7 +34,9 @@ def _inert_stand_ins() -> list[tuple[type, str]]:
     stand_ins = []
     for name in _METADATA:
         # torch fills only plain dicts and lists, so a container's stand-in has to make a real one.
-        container = {"__new__": lambda cls, *args: {}} if name.lower().endswith(("dict", "node")) else {}
+        container: dict[str, Any] = (
+            {"__new__": lambda cls, *args: {}} if name.lower().endswith(("dict", "node")) else {}
+        )
         stand_ins.append((type("Metadata", (), methods | container), name))
     return stand_ins
 

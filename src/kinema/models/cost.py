@@ -12,7 +12,7 @@ def count(settings: ClipSettings, num_classes: int = 400) -> tuple[int, float]:
     """Parameters, and GMACs of the convolutions and matrix products for one view."""
     # On the meta device nothing is computed, and attention is plain products that the counter sees.
     with torch.device("meta"):
-        model = build(settings, num_classes).eval()
+        model = build(settings, num_classes).eval().requires_grad_(False)
         clip = torch.empty(1, settings.frames * settings.segment, 3, settings.size, settings.size)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         model(clip)

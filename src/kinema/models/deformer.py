@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.layers import FrameDepthwise, SelfAttention, as_grid, as_images
+from kinema.models.layers import FrameDepthwise, SelfAttention, as_grid, as_images, without_autocast
 from kinema.models.warp import warp
 
 Grid = tuple[int, int, int]
@@ -141,6 +141,6 @@ class _Theta(nn.Module):
         nn.init.zeros_(self.offset.bias)
 
     def forward(self, vectors: Tensor) -> Tensor:
-        with torch.autocast(vectors.device.type, enabled=False):
+        with without_autocast(vectors):
             offsets = self.offset(vectors.to(self.identity.dtype)) @ self.placement
             return self.identity + offsets.unflatten(-1, self.identity.shape)

@@ -15,6 +15,10 @@ def as_grid(images: Tensor, like: Tensor) -> Tensor:
     return images.permute(0, 2, 3, 1).unflatten(0, (-1, like.shape[1]))
 
 
+def without_autocast(tensor: Tensor) -> torch.autocast:
+    return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
+
+
 def in_time(grid: Tensor, offset: int) -> Tensor:
     """Step t of the result is step t + offset of the grid, or zero outside the clip."""
     return F.pad(grid, (0, 0) * (grid.ndim - 2) + (-offset, offset))

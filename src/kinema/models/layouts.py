@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable
+from typing import Any
 
 from torch import Tensor
 
@@ -46,7 +47,7 @@ def downloaded(name: str, fetch: Callable[[], Weights]) -> Weights:
         ) from None
 
 
-def timm_weights(name: str, **options: object) -> Weights:
+def timm_weights(name: str, **options: Any) -> Weights:
     import timm
 
     return downloaded(name, lambda: timm.create_model(name, pretrained=True, **options).state_dict())

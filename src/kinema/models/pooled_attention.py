@@ -48,7 +48,7 @@ class PooledAttention(nn.Module):
         )
         keys = keys * scale
         token = F.scaled_dot_product_attention(
-            *(x.transpose(1, 2) for x in (token_q, keys, values)), scale=1.0
+            token_q.transpose(1, 2), keys.transpose(1, 2), values.transpose(1, 2), scale=1.0
         )
 
         # The position term is a product too: of q·R, for each place of a key along each axis, with the

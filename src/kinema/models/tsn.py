@@ -3,6 +3,8 @@
 Wang et al., "Temporal Segment Networks", ECCV 2016.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -64,11 +66,11 @@ class _TimmStage(nn.Module):
         import timm
 
         super().__init__()
-        self.options: dict[str, object] = {"num_classes": 0}
+        self.options: dict[str, Any] = {"num_classes": 0}
         try:
             if getattr(timm.get_pretrained_cfg(backbone), "fixed_input_size", False):
                 self.options["img_size"] = size
-            self.image_model = timm.create_model(backbone, **self.options)
+            self.image_model: Any = timm.create_model(backbone, **self.options)
         except (RuntimeError, AssertionError, TypeError, ValueError) as error:
             raise UsageError(f"backbone = {backbone!r}: timm cannot build it ({first_line(error)})") from None
         self.channels_last = getattr(self.image_model, "output_fmt", "") == "NHWC"

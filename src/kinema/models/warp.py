@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kinema.models.layers import without_autocast
+
 SMALLEST_DIVISOR = 0.1
 
 
@@ -20,7 +22,7 @@ def warp(grid: Tensor, frame_theta: Tensor | None = None, clip_theta: Tensor | N
     """
     batch, frames, height, width, channels = grid.shape
     exact = torch.promote_types(grid.dtype, torch.float32)
-    with torch.autocast(grid.device.type, enabled=False):
+    with without_autocast(grid):
         rows, weights = [], []
         if frame_theta is not None:
             corners, weight = _corners(frame_theta.flatten(0, 1).to(exact), (width, height))

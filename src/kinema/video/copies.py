@@ -16,10 +16,15 @@ from kinema.progress import track
 from kinema.video.picture import Size
 from kinema.video.reader import Video
 
-_MOMENTS, _SIDE = 6, 24
+_MOMENTS, _SIDE = 6, 48
 _GLANCE_LEVELS, _LENGTH_SHARE = 12, 0.05  # how far a copy's first frame and length may be off
-_LEAST_CORRELATION, _STILL_LEVELS = 0.9, 24
+_LEAST_CORRELATION, _STILL_LEVELS = 0.85, 40
 _BLOCK = 1024
+# Summing values at random, with random signs, makes a vector shorter and keeps its correlations.
+_SKETCH = (
+    np.random.default_rng(0).permutation(_MOMENTS * _SIDE**2),
+    np.random.default_rng(1).choice(np.array([-1, 1], np.float32), _MOMENTS * _SIDE**2),
+)
 
 
 class Facts(NamedTuple):
@@ -83,15 +88,22 @@ def _suspects(videos: Mapping[str, Facts]) -> list[str]:
     return [path for path, (distance,) in zip(videos, distances, strict=True) if np.isfinite(distance)]
 
 
-def _fingerprint(path: str) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
+def _fingerprint(path: str) -> tuple[NDArray[np.int16], NDArray[np.float32]] | None:
     """The still part, and the motion scaled to length 1; None if nothing moves or the video is damaged."""
     try:
         video = Video(path)
         moments = (np.arange(_MOMENTS) + 0.47) / _MOMENTS * min(video.duration, 10)
-        frames = video.pixels(np.searchsorted(video.times, moments, side="right") - 1, (_SIDE, _SIDE))
+        frames = video.pixels(np.searchsorted(video.times, moments, side="right") - 1, (2 * _SIDE,) * 2)
     except UnreadableVideo:
         return None
-    still = frames.mean(0, dtype=np.float32)
-    motion = (frames - still).mean(-1)
+    still = frames.reshape(_MOMENTS, _SIDE // 2, 4, _SIDE // 2, 4, 3).mean((0, 2, 4)).astype(np.int16)
+    grey = frames.reshape(_MOMENTS, _SIDE, 2, _SIDE, 2, 3).mean((2, 4, 5), dtype=np.float32)
+    motion = grey - grey.mean(0)
     motion -= motion.mean((1, 2), keepdims=True)  # flicker is the lamp's, not the clip's
-    return (still, motion.ravel() / np.linalg.norm(motion)) if np.abs(motion).max() >= 2 else None
+    strongest = np.abs(motion).max()
+    if strongest < 2:
+        return None
+    motion -= motion.clip(-strongest / 10, strongest / 10)  # faint changes are the codec's
+    order, signs = _SKETCH
+    sketch = (motion.ravel()[order] * signs).reshape(12, -1).sum(0)
+    return still, sketch / np.linalg.norm(sketch)

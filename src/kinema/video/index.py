@@ -6,11 +6,13 @@ import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
+from av.video.reformatter import ColorTrc
 from numpy.typing import NDArray
 from platformdirs import user_cache_dir
 
@@ -19,6 +21,7 @@ from kinema.files import write_text
 from kinema.video.container import check_size, open_video, packets, status
 from kinema.video.names import frame_names, listing
 from kinema.video.picture import read_picture, to_pixels
+from kinema.video.tones import HDR, only_tagged_as_pq
 
 FOLDER_FPS = 30.0
 GLANCE = (4, 4)
@@ -41,6 +44,7 @@ class Index:
     glance: list[int]
     """The first frame, tiny."""
     turns: int = 0
+    hdr: int | None = None
     stamps: NDArray[np.int64] | None = None
     """Each frame's timestamp in the stream's units; None where seeking cannot be trusted."""
     keys: NDArray[np.int64] | None = None
@@ -110,14 +114,16 @@ def _index_file(path: str) -> Index:
         duration = float(times[-1]) + max(step, last_shown * unit if stamps is not None else 0)
         _check_complete(path, container, stream, duration)
         turns = round(first.rotation / 90) % 4
-        height, width = first.height, max(1, round(first.width * (stream.sample_aspect_ratio or 1)))
+        aspect = stream.sample_aspect_ratio or 1  # near 1 it is only what rounding left of an earlier resize
+        height, width = first.height, max(1, round(first.width * (aspect if abs(aspect - 1) > 0.02 else 1)))
         check_size(path, width, height)
         height, width = (width, height) if turns % 2 else (height, width)
-        glance = to_pixels(first, (32, 32), turns).reshape(4, 8, 4, 8, 3).mean((1, 3)).astype(int)
+        hdr = _hdr_transfer(path, first)
+        glance = to_pixels(first, (32, 32), turns, hdr).reshape(4, 8, 4, 8, 3).mean((1, 3)).astype(int)
         codec = stream.codec_context.codec.canonical_name
         return Index(
             times, duration, height, width, codec, digest.hexdigest()[:16], glance.ravel().tolist(),
-            turns, stamps, keys,
+            turns, hdr, stamps, keys,
         )  # fmt: skip
 
 
@@ -144,7 +150,18 @@ def _trusted_stamps(
     return np.array(shown), np.union1d([0], np.searchsorted(shown, key_stamps))
 
 
-def _decoded_times(path: str, unit: float, step: float) -> NDArray[np.float64]:
+def _hdr_transfer(path: str, first: VideoFrame) -> int | None:
+    if first.color_trc == ColorTrc.SMPTE2084:
+        with open_video(path) as (container, stream):
+            keys = islice((packet for packet in packets(path, container, stream) if packet.is_keyframe), 8)
+            if any(
+                only_tagged_as_pq(frame) for packet in chain(keys, [None]) for frame in stream.decode(packet)
+            ):
+                return None
+    return int(first.color_trc) if first.color_trc in HDR else None
+
+
+def _decoded_times(path: str, unit: float, step: float) -> np.ndarray:
     with open_video(path) as (container, stream):
         stamps = [frame.pts for packet in packets(path, container, stream) for frame in stream.decode(packet)]
         stamps += [frame.pts for frame in stream.decode(None)]
@@ -157,7 +174,7 @@ def _check_complete(path: str, container: InputContainer, stream: VideoStream, d
     """A download that stopped between two packets shows only against what the header lists."""
     if container.format.name.startswith("mov,") and len(stream.index_entries):
         last = stream.index_entries[len(stream.index_entries) - 1]
-        cut = last.pos + last.size > container.size
+        cut = last.pos + last.size > os.path.getsize(path)
     elif container.format.name.startswith("matroska,") and (tag := stream.metadata.get("DURATION")):
         try:
             end = sum(float(part) * 60**place for place, part in enumerate(reversed(tag.split(":"))))

@@ -25,7 +25,7 @@ def as_pixels(frame: Any) -> Pixels:
 def resized(pixels: Pixels, size: Size) -> Pixels:
     if pixels.shape[:2] == size:
         return pixels
-    return to_pixels(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24"), size, 0)
+    return to_pixels(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24"), size)
 
 
 class MemoryVideo(Video):

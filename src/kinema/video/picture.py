@@ -1,46 +1,42 @@
 """A decoded frame as a player would show it: RGB, upright, with square pixels, at any size."""
 
 import threading
+from typing import Any
 
 import numpy as np
 from av.video import VideoFrame
-from av.video.reformatter import ColorPrimaries, ColorTrc, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from kinema.errors import UnreadableVideo, first_line
 from kinema.video.container import check_size
+from kinema.video.tones import tone_mapped
 
 Pixels = NDArray[np.uint8]
 Size = tuple[int, int]  # height, width
-_HDR = (ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67)
 
 
-class _Scalers(threading.local):
+class _Scaler(threading.local):
     """Setting a scaler up costs more than a small frame does, so each thread keeps its own."""
 
     def __init__(self) -> None:
-        self.plain, self.tones = VideoReformatter(), VideoReformatter()
+        self.reformat = VideoReformatter().reformat
 
 
-_scalers = _Scalers()
+_scaler = _Scaler()
 
 
-def to_pixels(frame: VideoFrame, size: Size, turns: int) -> Pixels:
-    """(height, width, 3) after `turns` quarter turns counter-clockwise."""
+def to_pixels(frame: VideoFrame, size: Size, turns: int = 0, hdr: int | None = None) -> Pixels:
+    """(height, width, 3) after `turns` quarter turns counter-clockwise. `hdr` is an HDR transfer function."""
     height, width = size[::-1] if turns % 2 else size
+    layout = "rgb48le" if hdr else "rgb24"
     if frame.interlaced_frame:
         # One field alone has no combing and, unlike a deinterlacer, needs no neighbouring frames.
-        both_fields = _scalers.plain.reformat(frame, format="rgb24", threads=1).to_ndarray()
-        frame = VideoFrame.from_ndarray(np.ascontiguousarray(both_fields[::2]), "rgb24")
-    if frame.color_trc in _HDR:
-        scaled = _scalers.tones.reformat(
-            frame, width, height, "rgb24", threads=1,
-            dst_color_trc=ColorTrc.BT709, dst_color_primaries=ColorPrimaries.BT709,
-        )  # fmt: skip
-    else:
-        scaled = _scalers.plain.reformat(frame, width, height, "rgb24", threads=1)
-    pixels = scaled.to_ndarray().view(np.uint8)
+        both_fields: Any = _scaler.reformat(frame, format=layout, threads=1).to_ndarray()
+        frame = VideoFrame.from_ndarray(both_fields[::2].copy(), layout)
+    scaled: Any = _scaler.reformat(frame, width, height, layout, threads=1).to_ndarray()
+    pixels = tone_mapped(scaled, hdr) if hdr else scaled
     return np.rot90(pixels, turns) if turns else pixels
 
 

@@ -87,4 +87,4 @@ class Video:
                 yield read_picture(os.path.join(self.path, self.index.pictures[number]), size or self.size)
         else:
             for frame in decode(self.path, self.index, numbers):
-                yield to_pixels(frame, size or self.size, self.index.turns)
+                yield to_pixels(frame, size or self.size, self.index.turns, self.index.hdr)

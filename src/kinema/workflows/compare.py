@@ -67,9 +67,11 @@ def compare(
         log.info(f"Run {number} of {len(jobs)}: {job.arm}, in {job.run.path}")
         results[job.arm].append((job, run_training(data, job.run.path, job.given, resume=True, cache=cache)))
     baseline = next(iter(results.values()))
+    paper = (
+        {} if common.get("recipe") != plan.common.get("recipe") else plan.paper
+    )  # else of another data set
     rows = [
-        _row(name, runs, baseline, measure) | {"paper": plan.paper.get(name)}
-        for name, runs in results.items()
+        _row(name, runs, baseline, measure) | {"paper": paper.get(name)} for name, runs in results.items()
     ]
     document = {"data": str(data), "measure": measure, "seeds": seeds, "folds": folds, "arms": rows}
     write_json(Path(out, "comparison.json"), document)

@@ -1,0 +1,40 @@
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from support import TINY, run
+
+settings.register_profile("kinema", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("kinema")
+if "PYTEST_XDIST_WORKER" in os.environ:  # the test processes are one a core already
+    os.environ["OMP_NUM_THREADS"] = "1"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    os.environ["KINEMA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """Three classes of generated clips, with 6 to train on and 3 to score each. Not to be changed."""
+    from kinema.workflows.synthetic import write_motion_set
+
+    folder = tmp_path_factory.mktemp("clips")
+    write_motion_set(folder, {"train": 6, "val": 3}, ("grow", "left", "right"))
+    return folder
+
+
+@pytest.fixture
+def own_clips(clips, tmp_path):
+    return shutil.copytree(clips, tmp_path / "clips")
+
+
+@pytest.fixture(scope="session")
+def trained(clips, tmp_path_factory):
+    """A finished run on `clips`. Not to be changed."""
+    folder = tmp_path_factory.mktemp("runs") / "trained"
+    run("train", clips, "--out", folder, *TINY, "--epochs", 3, "--temperature", 2, "--head", "mean")
+    return folder
