@@ -21,7 +21,11 @@ if TYPE_CHECKING:
     from kinema.video import Video as Video
     from kinema.workflows.check import check as check
     from kinema.workflows.compare import compare as compare
+    from kinema.workflows.events import evaluate_timeline as evaluate_timeline
+    from kinema.workflows.explain import explain as explain
+    from kinema.workflows.export import export as export
     from kinema.workflows.importing import import_checkpoint as import_checkpoint
+    from kinema.workflows.prepare import prepare as prepare
     from kinema.workflows.train import train as train
 
 _HOMES = {
@@ -33,10 +37,14 @@ _HOMES = {
     "check": "workflows.check",
     "compare": "workflows.compare",
     "create_model": "models",
+    "evaluate_timeline": "workflows.events",
+    "explain": "workflows.explain",
+    "export": "workflows.export",
     "ghost_motion": "augment.ghost",
     "import_checkpoint": "workflows.importing",
     "load": "inference.recognizer",
     "load_weights": "models.weights",
+    "prepare": "workflows.prepare",
     "smoothed_cross_entropy": "training.loss",
     "train": "workflows.train",
 }

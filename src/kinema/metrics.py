@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 CALIBRATION_BINS = 15
+EVENT_OVERLAP = 0.2
+"""The least intersection over union, in time, at which a found event is a true one."""
 _Z95 = 1.959964
 
 
@@ -103,6 +105,20 @@ def wilson_interval(hits: int, trials: int) -> list[float]:
     centre = (hits + _Z95**2 / 2) / (trials + _Z95**2)
     reach = _Z95 * (hits * (trials - hits) / trials + _Z95**2 / 4) ** 0.5 / (trials + _Z95**2)
     return [centre - reach if hits else 0.0, centre + reach if hits < trials else 1.0]
+
+
+def matched_events(true: list[tuple[float, float]], found: list[tuple[float, float]]) -> int:
+    """How many found events can each be paired with a true one of its own that it overlaps enough."""
+    true, found, pairs = sorted(true, reverse=True), sorted(found, reverse=True), 0
+    while true and found:
+        (start, end), (other_start, other_end) = true[-1], found[-1]
+        overlap = min(end, other_end) - max(start, other_start)
+        if overlap >= EVENT_OVERLAP * (max(end, other_end) - min(start, other_start)):
+            true.pop(), found.pop()
+            pairs += 1
+        else:
+            (true if end < other_end else found).pop()
+    return pairs
 
 
 def paired_difference(differences: NDArray[np.float64]) -> tuple[float, tuple[float, float] | None]:

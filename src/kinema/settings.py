@@ -266,7 +266,21 @@ class TrainSettings(Group):
     ghost: GhostSettings = Field(default_factory=GhostSettings)
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
     transfer: TransferSettings = Field(default_factory=TransferSettings)
+    tensorboard: bool = about(False, "also log each epoch to RUN/tensorboard; needs the `logs` extra")
     save_every: float = about(120.0, "most seconds between saves of the state to resume from", ge=0)
+
+
+class TimelineSettings(Group):
+    """Timeline"""
+
+    stride: float | None = about(None, "seconds between windows; by default a quarter of one", ge=0.01)
+    smoothing: float | None = about(
+        None, "seconds that scores are averaged over; half a window", ge=0, le=3600
+    )
+    shortest: float | None = about(None, "seconds that an event lasts at least; half a window", ge=0)
+    merge_gap: float | None = about(None, "longest gap in seconds within one event; half a window", ge=0)
+    threshold: Share | None = about(None, "least probability; the model's fitted ones, or else 0.5")
+    background: str | None = about(None, "the class that means that nothing happens")
 
 
 class MachineSettings(Group):

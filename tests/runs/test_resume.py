@@ -83,7 +83,7 @@ def test_a_signal_saves_and_the_resumed_run_is_identical(
     ["tsm_r18", "geodeformer_xs"]
     + [
         pytest.param(n, marks=pytest.mark.sweep)
-        for n in "tsn_r18 tanet_r50 tea_r50 tdn_r50 slowonly_r50 uniformer_s".split()
+        for n in ["tsn_r18", "tanet_r50", "tea_r50", "tdn_r50", "slowonly_r50", "uniformer_s"]
     ],
 )
 def test_each_family_resumes_exactly_in_the_machines_precision(name, clips, tmp_path, monkeypatch):

@@ -8,8 +8,7 @@ from typing import Any
 
 from kinema.cli import text
 from kinema.errors import UsageError
-from kinema.progress import log
-from kinema.settings import Settings
+from kinema.settings import Settings, TimelineSettings
 
 Given = dict[str, Any]
 
@@ -57,31 +56,100 @@ def train_command(data: str, out: str, resume: bool, as_json: bool, settings: Gi
     _show(run_training(data, out, settings, resume=resume), as_json, as_text)
 
 
-def evaluate_command(as_json: bool, settings: Given, **arguments: Any) -> None:
+def evaluate_command(
+    timeline: bool,
+    fit_thresholds: bool,
+    views: str | None,
+    out: str | None,
+    as_json: bool,
+    settings: Given,
+    **arguments: Any,
+) -> None:
     from kinema.workflows.evaluate import evaluate
+    from kinema.workflows.events import evaluate_timeline
 
-    _show(evaluate(**arguments, **settings), as_json, text.say_scores)
+    if timeline:
+        _refuse("does not go with --timeline", views=views, out=out, devices=settings.get("devices"))
+        _show(
+            evaluate_timeline(**arguments, fit_thresholds=fit_thresholds, **settings),
+            as_json,
+            text.say_events,
+        )
+    else:
+        own = {name: settings.get(name) for name in TimelineSettings.model_fields if name != "background"}
+        _refuse("needs --timeline", fit_thresholds=fit_thresholds, **own)
+        _show(evaluate(**arguments, views=views, out=out, **settings), as_json, text.say_scores)
+
+
+def _refuse(reason: str, **flags: object) -> None:
+    if given := next((name for name, value in flags.items() if value), None):
+        raise UsageError(f"--{given.replace('_', '-')} {reason}")
 
 
 def predict_command(
-    model: str, videos: list[str], top: int, views: str | None, as_json: bool, settings: Given
+    model: str,
+    videos: list[str],
+    top: int,
+    views: str | None,
+    embeddings: str | None,
+    timeline: bool,
+    out: list[str],
+    font: str | None,
+    as_json: bool,
+    settings: Given,
 ) -> int:
     from kinema.inference.recognizer import load
-    from kinema.workflows.predict import predict, videos_in
+    from kinema.workflows.predict import predict, timelines, videos_in
 
-    videos = videos_in(videos)
+    own = {name: settings.pop(name) for name in TimelineSettings.model_fields if name in settings}
+    videos, recognizer = videos_in(videos), load(model, **settings)
+    if timeline:
+        _refuse("does not go with --timeline", views=views, embeddings=embeddings)
+        entries, as_text = timelines(recognizer, videos, out, font, **own), text.say_timeline
+    else:
+        _refuse("needs --timeline", out=out, font=font, **own)
+        entries, as_text = predict(recognizer, videos, top, views, embeddings), text.say_predictions
     results = []
-    for entry in predict(load(model, **settings), videos, top, views):
-        if "error" in entry:
-            log.warning("skipped {video}: {error}".format(**entry))
-            continue
-        del entry["embedding"]
+    for entry in entries:
         results.append(entry)
         if not as_json:
-            text.say_predictions(entry)
+            as_text(entry)
     if as_json:
         text.say_json(results)
     return int(len(results) < len(videos))
+
+
+def explain_command(as_json: bool, settings: Given, **arguments: Any) -> None:
+    from kinema.workflows.explain import explain
+
+    def as_text(result: dict[str, Any]) -> None:
+        text.say_predictions(result)
+        text.say(f"The page is {result['page']}")
+
+    _show(explain(**arguments, **settings), as_json, as_text)
+
+
+def export_command(as_json: bool, settings: Given, **arguments: Any) -> None:
+    from kinema.workflows.export import export
+
+    def as_text(result: dict[str, Any]) -> None:
+        text.say(f"{result['file']}: {result['bytes'] / 1e6:.1f} MB")
+        text.say(f"In float32 it is within {result['difference']:.0e} of PyTorch on fresh input")
+        if "videos" in result:
+            before, after = (text.percent(result[f"top1_{when}"]) for when in ("before", "after"))
+            text.say(f"Top-1 on {result['videos']} held-out videos: {before} in float32, {after} in int8")
+
+    _show(export(**arguments, **settings), as_json, as_text)
+
+
+def prepare_command(as_json: bool, settings: Given, **arguments: Any) -> None:
+    from kinema.workflows.prepare import prepare
+
+    def as_text(result: dict[str, Any]) -> None:
+        text.say(f"{result['out']}: {result['videos']} videos, {result['bytes'] / 1e6:,.1f} MB")
+        text.say_reasons("Unreadable", result["unreadable"])
+
+    _show(prepare(**arguments, **settings), as_json, as_text)
 
 
 def compare_command(vary: list[str], as_json: bool, settings: Given, **arguments: Any) -> None:

@@ -14,12 +14,14 @@ from kinema.settings import (
     MachineSettings,
     ModelSettings,
     ProcessSettings,
+    TimelineSettings,
     TrainSettings,
 )
 
 _TRAINING = ModelSettings, TrainSettings, InputSettings, DataSettings, MachineSettings, ProcessSettings
 _DATA = "class folders, a table or list file, or a benchmark's folder"
-_MODEL = "a run folder or its model.safetensors"
+_MODEL = "a run folder, its model.safetensors or an exported .onnx file"
+_FOLDS = "cv_fold", "cv_folds"
 _SETTING = "setting "
 
 
@@ -84,13 +86,50 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     own.add_argument(
         "--out", metavar="FOLDER", help="write report.html, predictions.csv and scores.json here"
     )
-    own.add_settings(DataSettings, MachineSettings, ProcessSettings, without=("cv_fold", "cv_folds"))
+    own.add_argument(
+        "--timeline", action="store_true", help="score events in whole recordings, against a start/end table"
+    )
+    own.add_argument(
+        "--fit-thresholds",
+        action="store_true",
+        help="with --timeline: store the best threshold of each class in the model",
+    )
+    own.add_settings(DataSettings, MachineSettings, ProcessSettings, without=_FOLDS)
+    own.add_settings(TimelineSettings, without=("background",))
 
     own = command("predict", "label videos", "VIDEO...", model=_MODEL)
     own.add_argument("videos", nargs="+", metavar="VIDEO", help="files, or folders to search")
     own.add_argument("--top", type=int, default=5, metavar="K", help="classes to show for each video (5)")
     own.add_argument("--views", metavar="CLIPSxCROPS", help="such as 10x3; by default the model's own")
+    own.add_argument("--embeddings", metavar="FILE.npz", help="write one vector for each video")
+    own.add_argument("--timeline", action="store_true", help="say when each action happens")
+    own.add_argument(
+        "--out",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="write the timeline as .csv, .json, .vtt or .mp4; {name} is the video's name; may be repeated",
+    )
+    own.add_argument("--font", metavar="FILE", help="for the labels drawn on an .mp4")
+    own.add_settings(TimelineSettings, MachineSettings)
+
+    own = command("explain", "write a page of pictures that shows why", model="a run folder", video="a video")
+    own.add_argument("--label", metavar="NAME", help="the class to explain; by default the predicted one")
+    own.add_argument("--against", metavar="MODEL", help="a second model to show beside it")
+    own.add_argument("--out", metavar="FILE.html", help="by default VIDEO-explained.html in this folder")
     own.add_settings(MachineSettings)
+
+    own = command("export", "write a model as one ONNX file", "--out FILE.onnx", model="a run folder")
+    own.add_argument("--out", required=True, metavar="FILE.onnx")
+    own.add_argument("--int8", action="store_true", help="smaller and faster; needs --calibrate")
+    own.add_argument("--calibrate", metavar="DATA", help="the data that the model was trained on")
+    own.add_settings(DataSettings, without=_FOLDS)
+
+    own = command(
+        "prepare", "make a copy of a data set that is quick to sample", data=_DATA, out="a new folder"
+    )
+    own.add_argument("--short-side", type=int, default=256, metavar="PIXELS", help="of the copies (256)")
+    own.add_settings(DataSettings, without=_FOLDS)
 
     own = command("compare", "train arms over several seeds and say which differences are real", data=_DATA)
     own.add_argument(

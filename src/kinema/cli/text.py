@@ -54,8 +54,8 @@ def say_scores(scores: dict[str, Any]) -> None:
         title, classes = "Weakest classes", sorted(classes, key=lambda pair: pair[1])[:_MOST_LINES]
     rows = [(name, scores["per_class_videos"][name], percent(share)) for name, share in classes]
     say_table([(title, "Videos", "Accuracy"), *rows])
-    say_list("Unreadable", ["{video}: {reason}".format(**entry) for entry in scores["unreadable"]])
-    say_list("Left out", ["{video}: {reason}".format(**entry) for entry in scores["left_out"]])
+    say_reasons("Unreadable", scores["unreadable"])
+    say_reasons("Left out", scores["left_out"])
 
 
 def say_list(title: str, entries: Sequence[str]) -> None:
@@ -80,7 +80,50 @@ def say_check(found: dict[str, Any]) -> None:
     if held_out := found.get("planned_split", {}).get("val"):
         say("", f"There is no val or test split, so training will hold out {sum(held_out.values())} videos.")
     say_list("Missing", found["missing"])
-    say_list("Unreadable", ["{video}: {reason}".format(**entry) for entry in found["unreadable"]])
+    say_reasons("Unreadable", found["unreadable"])
     say_list("On both sides of the split", [" = ".join(pair) for pair in found["duplicates"]])
     say_list("Repeated within a split", [" = ".join(pair) for pair in found["repeats"]])
     say_list("Warnings", found["warnings"])
+
+
+def say_reasons(title: str, entries: Sequence[dict[str, str]]) -> None:
+    say_list(title, ["{video}: {reason}".format(**entry) for entry in entries])
+
+
+def say_timeline(entry: dict[str, Any]) -> None:
+    from kinema.report.timeline import timestamp
+
+    rows = [(s["start"], s["end"], s["label"], percent(s["probability"])) for s in entry["segments"]]
+    rows += [(part["start"], part["end"], "(damaged)", "") for part in entry["damaged"]]
+    say(entry["video"] + ("" if rows else ": nothing found"))
+    say_table(
+        [("", timestamp(start), timestamp(end), *rest) for start, end, *rest in sorted(rows)],
+        text_columns=(3,),
+    )
+
+
+def say_events(scores: dict[str, Any]) -> None:
+    def table(found: dict[str, Any]) -> None:
+        rows = [
+            (
+                name,
+                m["events"],
+                m["found"],
+                percent(m["precision"]),
+                percent(m["recall"]),
+                f"{m['false_alarms_per_hour']:.1f}",
+            )
+            for name, m in [*found["per_class"].items(), ("All", found)]
+        ]
+        say_table([("Class", "Events", "Found", "Precision", "Recall", "False alarms an hour"), *rows])
+
+    say(f"{scores['videos']} recordings, {scores['hours'] * 60:.1f} minutes", "")
+    table(scores)
+    if "fitted" in scores:
+        say(
+            "",
+            "Stored thresholds: "
+            + ", ".join(f"{name} {value}" for name, value in scores["thresholds"].items()),
+        )
+        say("With them, on the recordings that they were fitted to, and so flattered:", "")
+        table(scores["fitted"])

@@ -12,6 +12,7 @@ from kinema.datasets.folders import read_folders
 from kinema.datasets.gaps import background_samples
 from kinema.datasets.labels import named, read_class_file
 from kinema.datasets.lists import lists_in, read_lists
+from kinema.datasets.prepared import MARKER, read_prepared
 from kinema.datasets.sample import Dataset, Sample, class_key
 from kinema.datasets.tables import read_table
 from kinema.errors import KinemaError, UsageError, some, unknown
@@ -20,7 +21,6 @@ from kinema.settings import MAX_CLASSES, DataSettings
 from kinema.video.names import is_video_name
 
 __all__ = ["Dataset", "Sample", "read_dataset"]
-INDEX_TABLE = "videos.csv"
 _UCF101_GROUP = re.compile(r"v_[A-Za-z]+_g\d\d(?=_c\d\d)")
 
 
@@ -57,8 +57,8 @@ def _read(path: Path, settings: DataSettings) -> Dataset:
         if is_video_name(path.name):
             raise KinemaError(f"{path}: one video is no data set; give a folder of class folders, or a table")
         return named(read_table(path, settings) or read_lists({path: None}, settings), settings, path)
-    if (path / INDEX_TABLE).is_file():
-        return _read(path / INDEX_TABLE, settings)
+    if (path / MARKER).is_file():
+        return read_prepared(path)
     if benchmark := read_benchmark(path, settings):
         return benchmark
     folders = read_folders(path)

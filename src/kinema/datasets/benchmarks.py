@@ -13,7 +13,7 @@ from kinema.datasets.tables import rows_of
 from kinema.errors import KinemaError, first_line
 from kinema.files import read_json, read_text
 from kinema.settings import DataSettings
-from kinema.video.names import is_video_name, listing
+from kinema.video.names import is_video_name, listing, stem
 
 _ANNOTATION_SUFFIXES = (".txt", ".csv", ".json")
 _MOST_FOLDERS_SEARCHED = 12
@@ -85,8 +85,7 @@ def read_benchmark(folder: Path, settings: DataSettings) -> Dataset | None:
 
 
 def _identifier(file: str) -> str:
-    name = file.rpartition("/")[2]
-    name = name.rpartition(".")[0] if is_video_name(name) else name
+    name = stem(file.rpartition("/")[2])
     return _KINETICS_SPAN.sub("", name[2:] if len(name) == 13 and name.startswith("v_") else name)
 
 

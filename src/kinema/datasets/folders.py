@@ -25,7 +25,7 @@ def read_folders(folder: Path) -> Dataset:
     if len(tops) > 1 and not splits and not others:
         raise KinemaError(f"{folder}: its splits hold no class folders, such as {folder}/train/wave/a.mp4")
     depth = 1 if splits else 0
-    dataset = Dataset(root, [])
+    dataset = Dataset(root, [], from_folders=True)
     for path, parts in found:
         if len(parts) > depth + 1:
             dataset.samples.append(Sample(path, (parts[depth],), split_named(parts[0]) if splits else None))

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
+from kinema.files import csv_text
+
 SPLITS = ("train", "val", "test")
 _SPLIT_NAMES = {
     "train": "train", "training": "train",
@@ -53,9 +55,18 @@ class Dataset:
     benchmark: str | None = None
     unlabelled: list[str] = field(default_factory=list)
     """Videos outside any class folder, or listed by a benchmark without a class."""
+    from_folders: bool = False
 
     def relative(self, name: str) -> str:
         return name.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
+
+    def table(self) -> str:
+        """As CSV that reads back as this data set."""
+        rows = (
+            (self.relative(s.path), ";".join(s.labels), s.split, s.group, s.start, s.end)
+            for s in self.samples
+        )
+        return csv_text([("video", "label", "split", "group", "start", "end"), *rows])
 
     def of(self, split: str) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == split]

@@ -10,6 +10,7 @@ from kinema.datasets.split import assign_folds, related
 from kinema.errors import KinemaError, UsageError, some
 from kinema.progress import log
 from kinema.settings import DataSettings
+from kinema.video.names import stem
 
 _MOST_NAMED = 20
 
@@ -52,7 +53,7 @@ def stop_if_too_many(unreadable: Collection[str], videos: int) -> None:
         )
 
 
-def _opened(dataset: Dataset, samples: list[Sample]) -> Selection:
+def opened(dataset: Dataset, samples: list[Sample]) -> Selection:
     found = audit(dataset, samples)
     warn_each([f"skipped {name}: {reason}" for name, reason in found.unreadable.items()])
     if found.missing:
@@ -68,7 +69,7 @@ def crossing(copies: list[tuple[Sample, Sample]]) -> list[tuple[Sample, Sample]]
 
 def for_training(dataset: Dataset, settings: DataSettings, seen: Collection[str] = ()) -> Selection:
     """`seen` holds the identities of clips that the starting weights were trained on."""
-    selection = _opened(dataset, dataset.samples)
+    selection = opened(dataset, dataset.samples)
     found = selection.audit
     # Parts of a benchmark have always left the web, so there only what is present counts.
     absent = len(found.missing) if dataset.benchmark else 0
@@ -103,7 +104,7 @@ def with_val(
     if fold >= settings.cv_folds:
         raise UsageError(f"cv_fold = {settings.cv_fold}: there are {settings.cv_folds} folds (--cv-folds)")
     pool = [sample for sample in samples if sample.split != "test"]
-    names = [dataset.relative(sample.name) for sample in pool]
+    names = [stem(dataset.relative(sample.path)) + sample.span for sample in pool]  # as after `prepare`
     folds = assign_folds(pool, names, related(pool, copies), settings.cv_folds)
     pool = [s._replace(split="val" if own == fold else "train") for s, own in zip(pool, folds, strict=True)]
     return pool + [sample for sample in samples if sample.split == "test"]
@@ -138,7 +139,7 @@ def for_scoring(
     samples = dataset.of(wanted) if given or wanted == "test" else dataset.samples
     if not samples:
         raise KinemaError(f"{dataset.root}: there is no {wanted} split")
-    selection = _opened(dataset, samples)
+    selection = opened(dataset, samples)
     identity = selection.audit.identity
     own = [sample for sample in selection.samples if identity(sample) in trained]
     if own and not given:

@@ -2,30 +2,37 @@
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from kinema.clips.cropping import scoring_canvas
 from kinema.clips.reader import ClipReader, Source
 from kinema.datasets import Sample, read_dataset
 from kinema.datasets.sample import class_key
 from kinema.datasets.selection import Selection, for_scoring, warn_each
 from kinema.errors import KinemaError, UnreadableVideo, UsageError, some
 from kinema.files import PathLike
+from kinema.inference.export import read_onnx
 from kinema.inference.network import Engine, torch_engine
 from kinema.inference.scoring import Scorer, Verdict
+from kinema.inference.segments import Rules, Scored, Segment, segments, smoothed
+from kinema.inference.windows import windows
 from kinema.metrics import Scores
 from kinema.models import build
 from kinema.models.base import VideoModel
 from kinema.models.weights import load_weights
+from kinema.progress import log
 from kinema.runs.card import Card, weights_file
 from kinema.runs.tensors import read_tensors
 from kinema.runtime import Runtime
-from kinema.settings import DataSettings, MachineSettings
+from kinema.settings import DataSettings, MachineSettings, TimelineSettings
 from kinema.video import Video
-from kinema.video.memory import MemoryVideo
+from kinema.video.memory import MemoryVideo, arriving
+from kinema.video.scan import Damage, Shown, scan
 
 Footage = Any
 """A path, a `Video`, or frames in memory: uint8 RGB of shape (T, 3, H, W) or (T, H, W, 3)."""
@@ -34,6 +41,13 @@ Footage = Any
 class Prediction(NamedTuple):
     label: str
     probability: float
+
+
+class Timeline(list[Segment]):
+    """Segments in the order of their starts, and the stretches that could not be read."""
+
+    def __init__(self) -> None:
+        self.damaged: list[Damage] = []
 
 
 class Recognizer:
@@ -75,6 +89,46 @@ class Recognizer:
     ) -> dict[str, Any]:
         """The measures of `kinema evaluate --json`. `settings` are the data settings, such as fold."""
         return self.score(self.select(data, split, DataSettings.parse(settings)), views).summary()
+
+    def timeline(self, video: Footage, *, fps: float = 30, **settings: Any) -> Timeline:
+        """When each action happens in a video of any length.
+
+        `settings` are stride, smoothing, shortest and merge_gap in seconds, threshold and background.
+        """
+        rules, found = Rules.of(self.card, TimelineSettings.parse(settings)), Timeline()
+        found += sorted(segments(self.window_scores(video, rules, fps, found.damaged), self.card, rules))
+        return found
+
+    def stream(self, frames: Iterable[Any], fps: float = 30, **settings: Any) -> Iterator[Segment]:
+        """The same on frames as they arrive: uint8 RGB at `fps`, or (seconds, frame) pairs.
+
+        Each segment comes out once it has ended.
+        """
+        rules = Rules.of(self.card, TimelineSettings.parse(settings))
+        return segments(self.window_scores(frames, rules, fps, live=True), self.card, rules)
+
+    def window_scores(
+        self,
+        video: Footage,
+        rules: Rules,
+        fps: float = 30,
+        damaged: list[Damage] | None = None,
+        live: bool = False,
+    ) -> Iterator[Scored]:
+        """Smoothed probabilities over time. Damaged stretches are added to `damaged`."""
+        size_for = partial(scoring_canvas, settings=self.card.clip)
+        video = video.path if isinstance(video, Video) else video
+
+        def frames() -> Iterator[Shown | Damage]:
+            is_file = isinstance(video, str | os.PathLike)
+            for item in scan(os.fspath(video), size_for) if is_file else arriving(video, fps, size_for):
+                if isinstance(item, Damage):
+                    log.warning(f"{video}: damaged from {item.start:.2f} s to {item.end:.2f} s")
+                    (damaged if damaged is not None else []).append(item)
+                yield item
+
+        outputs = self.scorer.run(windows(frames(), self.card.clip, rules.stride), live)
+        return smoothed(((cell, found.probabilities.numpy()) for cell, found in outputs if found), rules)
 
     def select(self, data: PathLike, split: str | None, settings: DataSettings) -> Selection:
         """The clips of `data` that may be scored. Classes are matched by name."""
@@ -142,12 +196,18 @@ def as_source(video: Footage, fps: float) -> Source:
 
 
 def load(model: PathLike, **settings: Any) -> Recognizer:
-    """From a run folder or its model.safetensors. `settings` are precision, device, workers and threads."""
+    """From a run folder, its model.safetensors or an exported .onnx file.
+
+    `settings` are precision, device, workers and threads.
+    """
     return load_on(Path(model), Runtime.choose(MachineSettings.parse(settings)))
 
 
 def load_on(model: Path, runtime: Runtime) -> Recognizer:
     path = weights_file(model)
+    if path.suffix == ".onnx":
+        card, engine = read_onnx(path, runtime)
+        return Recognizer(card, runtime, engine)
     weights, document = read_tensors(path)
     card = Card.stored(document, path)
     with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream as it was

@@ -43,13 +43,15 @@ class Scorer:
     runtime: Runtime
     reader: ClipReader
 
-    def run(self, clips: Iterable[tuple[Key, Tensor | None]]) -> Iterator[tuple[Key, Outputs | None]]:
-        """Each clip's outputs, in order. None passes through."""
+    def run(
+        self, clips: Iterable[tuple[Key, Tensor | None]], live: bool = False
+    ) -> Iterator[tuple[Key, Outputs | None]]:
+        """Each clip's outputs, in order; None passes through. With `live`, no clip waits for a batch to fill."""
         clip, stream = self.card.clip, iter(clips)
         size = max(
             1, _PIXELS_A_BATCH[self.runtime.device.type] // (clip.frames * clip.segment * clip.size**2)
         )
-        while batch := list(islice(stream, size)):
+        while batch := list(islice(stream, 1 if live else size)):
             present = [pixels for _, pixels in batch if pixels is not None]
             with self.runtime.active():
                 rows = deque(zip(*self.engine(stacked(present)), strict=True) if present else ())

@@ -47,7 +47,7 @@ class ConvNorm(nn.Module):
 
     def forward(self, grid: Tensor, shortcut: Tensor | None = None) -> Tensor:
         conv = self.conv
-        if self.bn.training:
+        if self.bn.training or isinstance(self.bn, nn.Identity):
             images = self.bn(conv(as_images(grid)))
         else:
             images = F.conv2d(as_images(grid), *self.folded(), conv.stride, conv.padding)
@@ -55,6 +55,11 @@ class ConvNorm(nn.Module):
         if shortcut is not None:
             images = images.add_(as_images(shortcut))
         return as_grid(images.relu_() if self.relu else images, grid)
+
+    def fold(self) -> None:
+        """Makes the two layers one for good, as for export."""
+        self.conv.weight, self.conv.bias = (nn.Parameter(part.detach(), False) for part in self.folded())
+        self.bn = nn.Identity()  # type: ignore[assignment]
 
     def folded(self) -> tuple[Tensor, Tensor]:
         """Weight and bias of the one convolution that both layers make under fixed statistics."""

@@ -1,7 +1,7 @@
 """A run folder. It holds no path to itself, so it can be moved."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,11 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from kinema import __version__
-from kinema.datasets import Dataset, Sample
 from kinema.datasets.selection import Selection
 from kinema.errors import KinemaError
 from kinema.files import PARTIAL, PathLike, csv_text, read_json, read_text, write_json, write_text
+from kinema.formats import FORMAT, current
 from kinema.metrics import Scores
-from kinema.runs import FORMAT, current
 from kinema.runs.card import WEIGHTS
 from kinema.settings import Settings
 
@@ -59,13 +58,6 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         return current(read_json(self.config), self.config)
-
-    def write_split(self, dataset: Dataset, samples: Iterable[Sample]) -> None:
-        """As a table that `--root DATA` makes a data set again."""
-        rows = (
-            (dataset.relative(s.path), ";".join(s.labels), s.split, s.group, s.start, s.end) for s in samples
-        )
-        write_text(self.split, csv_text([("video", "label", "split", "group", "start", "end"), *rows]))
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         write_text(self.metrics, "".join(json.dumps(epoch) + "\n" for epoch in history), durable=False)

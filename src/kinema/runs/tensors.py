@@ -11,7 +11,7 @@ from torch import Tensor
 
 from kinema.errors import KinemaError, first_line
 from kinema.files import replacing
-from kinema.runs import FORMAT, current
+from kinema.formats import FORMAT, current
 
 HEADER = "kinema"
 

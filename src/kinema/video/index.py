@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from av.container import InputContainer
@@ -25,10 +26,21 @@ from kinema.video.tones import HDR, only_tagged_as_pq
 
 FOLDER_FPS = 30.0
 GLANCE = (4, 4)
+ORIGIN_TAG = "kinema prepared from "
+"""Begins a prepared video's comment; its original's digest follows, and stands for it too."""
 _CACHE_VERSION = 1
 # In these, one packet is one frame and carries its true time.
 _ORDERLY_FORMATS = ("mov,", "matroska,")
 _ORDERLY_CODECS = frozenset({"h264", "hevc", "vp9", "av1", "mjpeg", "prores"})
+
+
+class Look(NamedTuple):
+    """How a player shows a stream's frames."""
+
+    height: int
+    width: int
+    turns: int
+    hdr: int | None
 
 
 @dataclass(frozen=True)
@@ -113,18 +125,32 @@ def _index_file(path: str) -> Index:
         step = float(np.median(np.diff(times))) if len(times) > 1 else step
         duration = float(times[-1]) + max(step, last_shown * unit if stamps is not None else 0)
         _check_complete(path, container, stream, duration)
-        turns = round(first.rotation / 90) % 4
-        aspect = stream.sample_aspect_ratio or 1  # near 1 it is only what rounding left of an earlier resize
-        height, width = first.height, max(1, round(first.width * (aspect if abs(aspect - 1) > 0.02 else 1)))
-        check_size(path, width, height)
-        height, width = (width, height) if turns % 2 else (height, width)
-        hdr = _hdr_transfer(path, first)
-        glance = to_pixels(first, (32, 32), turns, hdr).reshape(4, 8, 4, 8, 3).mean((1, 3)).astype(int)
-        codec = stream.codec_context.codec.canonical_name
+        look = look_of(path, stream, first)
+        glance = (
+            to_pixels(first, (32, 32), look.turns, look.hdr).reshape(4, 8, 4, 8, 3).mean((1, 3)).astype(int)
+        )
+        comment = container.metadata.get("comment", "")
         return Index(
-            times, duration, height, width, codec, digest.hexdigest()[:16], glance.ravel().tolist(),
-            turns, hdr, stamps, keys,
-        )  # fmt: skip
+            times,
+            duration,
+            codec=stream.codec_context.codec.canonical_name,
+            digest=comment.removeprefix(ORIGIN_TAG)
+            if comment.startswith(ORIGIN_TAG)
+            else digest.hexdigest()[:16],
+            glance=glance.ravel().tolist(),
+            stamps=stamps,
+            keys=keys,
+            **look._asdict(),
+        )
+
+
+def look_of(path: str, stream: VideoStream, first: VideoFrame) -> Look:
+    turns = round(first.rotation / 90) % 4
+    aspect = stream.sample_aspect_ratio or 1  # near 1 it is only what rounding left of an earlier resize
+    height, width = first.height, max(1, round(first.width * (aspect if abs(aspect - 1) > 0.02 else 1)))
+    check_size(path, width, height)
+    height, width = (width, height) if turns % 2 else (height, width)
+    return Look(height, width, turns, _hdr_transfer(path, first))
 
 
 def _trusted_stamps(

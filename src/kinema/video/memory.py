@@ -1,6 +1,6 @@
 """Frames that are already in memory, behind the same calls as a file."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import av
@@ -10,6 +10,7 @@ from kinema.errors import UsageError
 from kinema.video.index import Index
 from kinema.video.picture import Pixels, Size, to_pixels
 from kinema.video.reader import Video
+from kinema.video.scan import Shown
 
 
 def as_pixels(frame: Any) -> Pixels:
@@ -26,6 +27,20 @@ def resized(pixels: Pixels, size: Size) -> Pixels:
     if pixels.shape[:2] == size:
         return pixels
     return to_pixels(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24"), size)
+
+
+def arriving(frames: Iterable[Any], fps: float, size_for: Callable[[Size], Size]) -> Iterator[Shown]:
+    """From frames at a steady rate, or from (seconds, frame) pairs."""
+    if not fps > 0:
+        raise UsageError(f"fps = {fps}: must be above 0")
+    size, last = None, -np.inf
+    for number, item in enumerate(frames):
+        time, frame = item if isinstance(item, tuple) else (number / fps, item)
+        if not time >= last:
+            raise UsageError(f"frames must come in the order of their times, but {time} follows {last}")
+        pixels, last = as_pixels(frame), time
+        size = size or size_for(pixels.shape[:2])
+        yield Shown(float(time), resized(pixels, size).copy())  # a camera may reuse its buffer
 
 
 class MemoryVideo(Video):

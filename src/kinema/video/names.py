@@ -21,6 +21,13 @@ def is_video_name(name: str) -> bool:
     return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
 
 
+def stem(name: str) -> str:
+    """Less every suffix of a video."""
+    while is_video_name(name):
+        name = name.rpartition(".")[0]
+    return name
+
+
 def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 

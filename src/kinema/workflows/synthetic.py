@@ -52,4 +52,6 @@ def write_motion_set(
                 path = folder / split / motion / f"{motion}-{number:02}.mp4"
                 rng = np.random.default_rng([seed, part, list(MOTIONS).index(motion), number])
                 if not path.exists():
-                    write_video(path, moving_shape(motion, rng), FPS)
+                    write_video(
+                        path, ((n / FPS, frame) for n, frame in enumerate(moving_shape(motion, rng))), FPS
+                    )

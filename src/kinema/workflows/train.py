@@ -11,15 +11,16 @@ import numpy as np
 from kinema import machine
 from kinema.clips.batches import TrainingBatches
 from kinema.clips.reader import ClipReader, FrameCache
-from kinema.datasets import read_dataset
+from kinema.datasets import Dataset, read_dataset
 from kinema.datasets.sample import held_out_split
 from kinema.datasets.selection import Selection, for_training
 from kinema.errors import KinemaError, UsageError
-from kinema.files import PathLike, read_json, write_json
+from kinema.files import PathLike, read_json, write_json, write_text
 from kinema.inference.network import torch_engine
 from kinema.inference.recognizer import Recognizer, load, scores_of
 from kinema.inference.scoring import Scorer
 from kinema.progress import log
+from kinema.report.logs import epoch_logger
 from kinema.report.run import write_report
 from kinema.runs.card import Card
 from kinema.runs.folder import RunFolder
@@ -123,13 +124,15 @@ def _train(
     batches = TrainingBatches(selection.of("train"), dataset.classes, reader, settings, runtime)
     stepper = Stepper(model, settings, runtime)
     scorer = Scorer(torch_engine(model, card, runtime), card, runtime, reader)
-    loop = Loop(stepper, batches, run, lambda: _validation(scorer, selection, watched), _log_epoch)
+    loop = Loop(
+        stepper, batches, run, lambda: _validation(scorer, selection, watched), epoch_logger(run, settings)
+    )
     resumed_from = loop.step
     runtime.agree(True)  # every process has looked at the folder before the leader writes to it
     if runtime.leads:
         if not saved:
             run.write_config(settings, data=os.fspath(data), signature=_signature(selection), seen=seen)
-        run.write_split(dataset, selection.samples)
+        write_text(run.split, Dataset(dataset.root, selection.samples).table())
     log.info(
         f"Training {settings.model} on {len(batches.samples)} videos of {len(dataset.classes)} classes: "
         f"{settings.epochs} epochs of {batches.steps} steps, {runtime.device.type}, {runtime.precision}"
@@ -209,11 +212,3 @@ def _validation(scorer: Scorer, selection: Selection, split: str | None) -> Reco
         scores.labels, scores.probabilities, 1 - scores.probabilities if scores.multi_label else 1
     )
     return record | {"loss": float(-np.log(likelihood.clip(1e-12)).sum(1).mean()) if scores.videos else None}
-
-
-def _log_epoch(record: Record) -> None:
-    scored = "" if record["val_top1"] is None else f", held out {record['val_top1']:.1%}"
-    log.info(
-        f"Epoch {record['epoch']}: loss {record['train_loss']:.3f}, top-1 {record['train_top1']:.1%}{scored}, "
-        f"{record['clips_per_second']:.1f} clips/s"
-    )

@@ -1,0 +1,99 @@
+"""What lies behind one prediction: each frame's own vote, the deformer's warps, and a heat map."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from kinema.augment.ghost import ghost_motion
+from kinema.augment.normalise import Normalise
+from kinema.models.base import VideoModel
+from kinema.models.warp import warp
+from kinema.runs.card import Card
+
+_GHOST_LAMBDA = 0.5
+_FINE_ENOUGH = 7  # places across; a deeper stage knows more, but below this its map says little about where
+
+
+class Explanation(NamedTuple):
+    """Frames are uint8 (T, 3, H, W). Votes are class numbers, one for each frame."""
+
+    frames: Tensor
+    votes: list[int]
+    ghost_frames: Tensor
+    ghost_votes: list[int]
+    warped: dict[str, Tensor]
+    """By the block or stage that the deformer follows."""
+    heat: Tensor
+    """(T, H, W), from 0 to 1."""
+
+
+def explain_clip(model: VideoModel, card: Card, clip: Tensor, target: int) -> Explanation:
+    """`model` is in eval mode on the CPU; `clip` is uint8 (T, 3, H, W)."""
+    shown = slice(card.clip.segment // 2, None, card.clip.segment)  # for TDN, each segment's middle frame
+    frames, inputs, lam = clip[shown], Normalise(card.clip)(clip[None]), torch.tensor([_GHOST_LAMBDA])
+    with torch.no_grad():
+        votes, ghost_votes = (
+            _votes(model, seen, len(frames)) for seen in (inputs, ghost_motion(inputs, lam))
+        )
+        warped = _warped(model, inputs, frames)
+    ghost_frames = ghost_motion(clip[None].float(), lam)[0, shown].round().byte()
+    heat = F.interpolate(
+        _grad_cam(model, inputs, target)[None], (len(frames), *frames.shape[2:]), mode="trilinear"
+    )
+    return Explanation(
+        frames, votes, ghost_frames, ghost_votes, warped, heat[0, 0] / heat.max().clamp(min=1e-30)
+    )
+
+
+def _spread(steps: Tensor, frames: int) -> Tensor:
+    """A model that strides over time has one step for two frames."""
+    return steps[torch.arange(frames) * len(steps) // frames]
+
+
+def _votes(model: VideoModel, inputs: Tensor, frames: int) -> list[int]:
+    if model.scores_frames:
+        return _spread(model.frame_logits(inputs)[0], frames).argmax(1).tolist()
+    # Under a class token frames have no logits of their own, so each is shown alone, held still.
+    return [int(model(frame.expand_as(inputs)).argmax()) for frame in inputs.split(1, 1)]
+
+
+def _warped(model: VideoModel, inputs: Tensor, frames: Tensor) -> dict[str, Tensor]:
+    pixels, warped = frames.permute(0, 2, 3, 1)[None].float(), {}
+    for stage, deformer in model.deformers.items():
+        seen: list[tuple[Tensor, ...]] = []
+        with deformer.register_forward_pre_hook(lambda _, arguments, seen=seen: seen.append(arguments)):  # type: ignore[misc]
+            model(inputs)
+        frame_theta, clip_theta = deformer.thetas(*seen[0])  # type: ignore[operator]
+        thetas = (
+            (None, clip_theta) if frame_theta is None else (_spread(frame_theta[0], len(frames))[None], None)
+        )
+        warped[stage] = warp(pixels, *thetas)[0].permute(0, 3, 1, 2).round().clamp(0, 255).byte()
+    return warped
+
+
+def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
+    """(1, steps, h, w). Gradients weight each place on its own, which holds for inner stages too."""
+    grids: list[Tensor] = []
+    inputs = inputs.clone().requires_grad_()
+
+    def tap(stage: int, grid: Tensor) -> Tensor:
+        grids.append(grid)
+        return grid
+
+    with torch.enable_grad():
+        logits = model.frame_logits(inputs, tap).mean(1)[0]
+        # Against the other classes: raising all logits alike changes no prediction.
+        score = logits[target] - (logits.mean() if len(logits) > 1 else 0)
+        *gradients, at_input = torch.autograd.grad(score, [*grids, inputs], allow_unused=True)
+    # Under a class token nothing reads the last grid, so it has no gradient.
+    maps = [
+        (grid * slope).sum(-1).relu()
+        for grid, slope in zip(grids, gradients, strict=True)
+        if slope is not None
+    ]
+    maps = [found.detach() for found in maps if found.any()]
+    if not maps:  # a backbone that is one stage under a class token
+        return F.avg_pool2d((inputs.detach() * at_input).sum(2).abs(), max(1, inputs.shape[-1] // 14))
+    return next((found for found in reversed(maps) if found.shape[-1] >= _FINE_ENOUGH), maps[0])

@@ -1,0 +1,132 @@
+"""`kinema prepare`: a copy of a data set as small, quickly seekable MP4 files and one table."""
+
+import hashlib
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+from kinema import machine
+from kinema.datasets import read_dataset
+from kinema.datasets.prepared import MARKER, write_prepared
+from kinema.datasets.sample import Dataset
+from kinema.datasets.selection import opened, warn_each
+from kinema.errors import KinemaError, UnreadableVideo, UsageError
+from kinema.files import PARTIAL, PathLike
+from kinema.metrics import with_reasons
+from kinema.progress import log, track
+from kinema.settings import DataSettings
+from kinema.video import Video
+from kinema.video.index import ORIGIN_TAG
+from kinema.video.picture import Size
+from kinema.video.writer import write_video
+
+# Any frame is at most three steps from a key frame, and none waits for a later one.
+_X264 = {"g": "4", "bf": "0", "crf": "21", "tune": "fastdecode"}
+_TRIAL_VIDEOS, _TRIAL_FRAMES = 8, 24
+
+
+def prepare(data: PathLike, out: PathLike, *, short_side: int = 256, **given: Any) -> dict[str, Any]:
+    """Run again, it makes only what is lacking or has changed. Videos are never enlarged."""
+    if not 16 <= short_side <= 2160:
+        raise UsageError(f"short_side = {short_side}: choose from 16 to 2160")
+    folder, dataset = Path(out), read_dataset(data, DataSettings.parse(given))
+    _check_apart(folder, dataset)
+    selection = opened(dataset, dataset.samples)
+    facts = selection.audit.facts
+    targets = _targets(dataset, folder)
+
+    def is_done(path: str) -> bool:
+        try:
+            copy = Video(targets[path])
+        except UnreadableVideo:
+            return False
+        return (copy.index.digest, copy.size) == (facts[path].digest, _scaled(facts[path].size, short_side))
+
+    waiting = [path for path in facts if not is_done(path)]
+    if not (folder / MARKER).exists():
+        write_prepared(folder, dataset, None)
+    for leftover in folder.rglob(f".*{PARTIAL}*"):
+        leftover.unlink()
+    pixels = sum(
+        facts[p].duration * facts[p].fps * _area(_scaled(facts[p].size, short_side)) for p in waiting
+    )
+    needed, free = round(pixels * _bytes_a_pixel(waiting, folder, short_side)), shutil.disk_usage(folder).free
+    log.info(f"{len(waiting)} of {len(facts)} videos to make; they need about {needed / 1e6:,.1f} MB of disk")
+    if needed > free:
+        raise KinemaError(f"{folder}: only {free / 1e6:,.0f} MB are free; make room or lower --short-side")
+
+    def convert(path: str) -> str | None:
+        try:
+            _convert(Video(path), targets[path], short_side)
+        except UnreadableVideo as error:
+            return error.reason
+        return None
+
+    reasons = track(machine.parallel_map(convert, waiting, machine.cores()), "Preparing", len(waiting))
+    failed = {path: reason for path, reason in zip(waiting, reasons, strict=True) if reason}
+    warn_each([f"skipped {path}: {reason}" for path, reason in failed.items()])
+    kept = [s._replace(path=str(targets[s.path])) for s in selection.samples if s.path not in failed]
+    write_prepared(folder, dataset, kept)
+    return {
+        "out": str(folder),
+        "videos": len(facts) - len(failed),
+        "made": len(waiting) - len(failed),
+        "estimated_bytes": needed,
+        "bytes": sum(targets[path].stat().st_size for path in facts if path not in failed),
+        "unreadable": with_reasons(selection.unreadable() | failed),
+    }
+
+
+def _check_apart(folder: Path, dataset: Dataset) -> None:
+    place = folder.resolve()
+    if folder.exists() and not (folder / MARKER).is_file() and (not folder.is_dir() or any(folder.iterdir())):
+        raise KinemaError(f"{folder}: is not empty; choose a new folder")
+    homes = {Path(home).resolve() for home in {os.path.dirname(sample.path) for sample in dataset.samples}}
+    if any(home.is_relative_to(place) for home in homes) or (
+        dataset.from_folders and place.is_relative_to(Path(dataset.root).resolve())
+    ):
+        raise KinemaError(f"{folder}: overlaps the originals in {dataset.root}; choose a folder beside them")
+
+
+def _targets(dataset: Dataset, folder: Path) -> dict[str, Path]:
+    """The originals' own relative names, so that a split that follows from names stays the same."""
+    targets: dict[str, Path] = {}
+    taken = set()
+    for path in dict.fromkeys(sample.path for sample in dataset.samples):
+        name = Path(dataset.relative(path) + ("" if path.endswith(".mp4") else ".mp4"))
+        if name.is_absolute() or ".." in name.parts or name in taken:
+            name = Path("elsewhere", hashlib.sha1(os.fsencode(path)).hexdigest()[:10], name.name)
+        taken.add(name)
+        targets[path] = folder / name
+    return targets
+
+
+def _area(size: Size) -> int:
+    return size[0] * size[1]
+
+
+def _scaled(size: Size, short_side: int) -> Size:
+    height, width = (max(2, 2 * round(side * min(1, short_side / min(size)) / 2)) for side in size)
+    return height, width
+
+
+def _convert(video: Video, target: Path, short_side: int, count: int | None = None) -> None:
+    numbers = range(len(video))[:count]
+    frames = zip(video.times.tolist(), video.stream(numbers, _scaled(video.size, short_side)), strict=False)
+    last_shown = video.duration - video.times[-1]
+    write_video(target, frames, 1 / last_shown, options=_X264, comment=ORIGIN_TAG + video.index.digest)
+
+
+def _bytes_a_pixel(paths: list[str], folder: Path, short_side: int) -> float:
+    """From encoding the beginnings of a few of the videos."""
+    trial, size, pixels = folder / f".trial{PARTIAL}.mp4", 0, 0
+    for path in paths[:: len(paths) // _TRIAL_VIDEOS + 1]:
+        try:
+            _convert(video := Video(path), trial, short_side, _TRIAL_FRAMES)
+        except UnreadableVideo:
+            continue
+        size += trial.stat().st_size
+        pixels += min(len(video), _TRIAL_FRAMES) * _area(_scaled(video.size, short_side))
+        trial.unlink()
+    return size / max(1, pixels)
