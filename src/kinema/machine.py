@@ -53,9 +53,12 @@ def parallel_map(
     workers: int,
     ahead: int | None = None,
     initializer: Callable[[], None] | None = None,
+    *,
+    in_turns: bool = False,
 ) -> Iterator[Result]:
-    """Results in order, with a bounded number under way.
+    """Results in order, with at most `ahead` under way.
 
+    With `in_turns`, that many are made at a time, and nothing runs while the caller uses them.
     The workers are threads: decoding and resizing release the GIL, and threads need no
     `__main__` guard and share one cache of frames.
     """
@@ -67,8 +70,8 @@ def parallel_map(
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > (ahead or 4 * workers):
-                yield pending.popleft().result()
+            if len(pending) >= (ahead or 4 * workers):
+                yield from [pending.popleft().result() for _ in range(len(pending) if in_turns else 1)]
         while pending:
             yield pending.popleft().result()
     finally:

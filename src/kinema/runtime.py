@@ -68,11 +68,15 @@ class Runtime:
         finally:
             torch.set_num_threads(before)
 
-    def map(
-        self, work: Callable[[Item], Value], items: Iterable[Item], ahead: int | None = None
-    ) -> Iterator[Value]:
-        """`work` over the items on the workers, in order."""
-        return machine.parallel_map(work, items, self.workers, ahead, _use_one_thread)
+    def map(self, work: Callable[[Item], Value], items: Iterable[Item], batch: int) -> Iterator[Value]:
+        """`work` over the items on the workers, in order, for a model that takes `batch` of them at a time.
+
+        A GPU gets a few batches read ahead. A CPU's arithmetic needs every core, and reading beside it
+        would only make its threads wait for each other, so there the two take turns.
+        """
+        on_cpu = self.device.type == "cpu"
+        ahead = batch if on_cpu else max(3 * batch, 2 * self.workers)
+        return machine.parallel_map(work, items, self.workers, ahead, _use_one_thread, in_turns=on_cpu)
 
     def to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.device.type == "cuda":

@@ -226,6 +226,7 @@ class AugmentSettings(Group):
     cutmix: float = about(0.0, "CutMix's alpha; 1 is usual", ge=0)
     repeats: int = about(1, "copies of each clip in its batch, each augmented anew", ge=1, le=16)
     scene_swap: Share = about(0.0, "with motion input, share of clips that get another clip's still part")
+    still_only: Share = about(0.0, "with motion input, share of clips that are shown without their motion")
 
 
 class TransferSettings(Group):
@@ -266,6 +267,7 @@ class TrainSettings(Group):
     ghost: GhostSettings = Field(default_factory=GhostSettings)
     augment: AugmentSettings = Field(default_factory=AugmentSettings)
     transfer: TransferSettings = Field(default_factory=TransferSettings)
+    validate_every: int = about(1, "epochs between looks at the held-out videos", ge=1)
     tensorboard: bool = about(False, "also log each epoch to RUN/tensorboard; needs the `logs` extra")
     save_every: float = about(120.0, "most seconds between saves of the state to resume from", ge=0)
 

@@ -8,7 +8,9 @@ import torch
 import kinema
 from support import published_weights, run, shared, synthetic
 
-LAYOUTS = {name: name for name in ["tsn_r50", "tsm_r18", "tsm_r50", "tsm_r101", "tanet_r50", "tea_r50", "tdn_r50"]} | {
+LAYOUTS = {
+    name: name for name in ["tsn_r50", "tsm_r18", "tsm_r50", "tsm_r101", "tanet_r50", "tea_r50", "tdn_r50"]
+} | {
     "slowonly_r50": "slowonly_r50",
     "uniformer_s": "uniformer_s",
     "mvitv2_s": "mvitv2_s",

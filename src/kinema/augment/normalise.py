@@ -1,13 +1,24 @@
 """uint8 clips → the floats that a model takes."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
 from kinema.settings import InputSettings
 
 STILL_WEIGHT = 0.3
-NOISE_FLOOR = 0.02
-"""Motion fainter than this share of the scene's contrast is not amplified further."""
+NOISE_FLOOR = 0.15
+"""Motion that is faint beside this share of the scene's contrast stays faint: it may be only noise."""
+
+
+class Parts(NamedTuple):
+    """For training on motion input. Each is (B,) and marks some clips."""
+
+    swap_scene: Tensor
+    """They get their neighbour's still part."""
+    hide_motion: Tensor
+    """They are shown as their still part alone."""
 
 
 class Normalise(nn.Module):
@@ -27,18 +38,17 @@ class Normalise(nn.Module):
         self.register_buffer("scale", 1 / (255 * std), persistent=False)
         self.register_buffer("shift", -mean / std, persistent=False)
 
-    def forward(self, clips: Tensor, swap_scene: Tensor | None = None) -> Tensor:
-        """`swap_scene` (B,) marks the clips that get their neighbour's still part."""
+    def forward(self, clips: Tensor, parts: Parts | None = None) -> Tensor:
         pixels = clips.permute(0, 1, 3, 4, 2)
         pixels = (pixels.flip(-1) if self.reverse else pixels).float()
         if self.motion:
-            return _motion_first(pixels, swap_scene).permute(0, 1, 4, 2, 3)
+            return _motion_first(pixels, parts).permute(0, 1, 4, 2, 3)
         width = pixels.shape[3]  # whole rows at a time: an inner loop over three colours is slow
         rows = torch.addcmul(self.shift.repeat(width), pixels.flatten(3), self.scale.repeat(width))
         return rows.unflatten(3, (width, 3)).permute(0, 1, 4, 2, 3)
 
 
-def _motion_first(pixels: Tensor, swap_scene: Tensor | None) -> Tensor:
+def _motion_first(pixels: Tensor, parts: Parts | None) -> Tensor:
     def size(part: Tensor) -> Tensor:
         return part.square().mean((1, 2, 3, 4), keepdim=True).sqrt()
 
@@ -47,6 +57,8 @@ def _motion_first(pixels: Tensor, swap_scene: Tensor | None) -> Tensor:
     still = still - still.mean((1, 2, 3, 4), keepdim=True)
     contrast = size(still) + 0.25
     still = still * (STILL_WEIGHT / contrast)
-    if swap_scene is not None:
-        still = torch.where(swap_scene.view(-1, 1, 1, 1, 1), still.roll(1, 0), still)
-    return torch.addcmul(still, motion, 1 / (size(motion) + NOISE_FLOOR * contrast))
+    gain = 1 / (size(motion) + NOISE_FLOOR * contrast)
+    if parts is not None:
+        still = torch.where(parts.swap_scene.view_as(gain), still.roll(1, 0), still)
+        gain = gain * ~parts.hide_motion.view_as(gain)
+    return torch.addcmul(still, motion, gain)

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinema import machine
 from kinema.clips.reader import ClipReader, stacked
 from kinema.datasets import Sample
 from kinema.datasets.sample import class_key
@@ -78,18 +77,9 @@ class TrainingBatches:
         def read(place: int) -> _Item | tuple[str, str]:
             return self._item(order[place], np.random.default_rng([self.settings.seed, _CLIP, epoch, place]))
 
-        if self.runtime.device.type == "cpu":
-            # The arithmetic needs every core, so reading beside it would only make its threads wait.
-            def items() -> list[_Item | tuple[str, str]]:
-                return list(self.runtime.map(read, islice(places, share)))
-        else:
-            ahead = self.runtime.map(read, places, ahead=max(3 * share, 2 * machine.cores()))
-
-            def items() -> list[_Item | tuple[str, str]]:
-                return list(islice(ahead, share))
-
-        for _ in range(first_step, self.steps):
-            yield self._batch(items())
+        items = self.runtime.map(read, places, share)
+        while outcomes := list(islice(items, share)):
+            yield self._batch(outcomes)
 
     def _order(self, epoch: int) -> np.ndarray:
         """Every video once; the last batch is filled up with the first of them, so all are full."""

@@ -76,7 +76,7 @@ class Scorer:
                 return [(number, None)]
 
         jobs = ((number, chosen) for number in range(len(sources)) for chosen in reads)
-        stream = (view for found in self.runtime.map(read, jobs) for view in found)
+        stream = (view for found in self.runtime.map(read, jobs, 8 * self.runtime.workers) for view in found)
         for number, results in groupby(self.run(stream), key=lambda result: result[0]):
             outputs = [output for _, output in results if output is not None]
             yield failures.pop(number) if number in failures else self._merged(outputs)

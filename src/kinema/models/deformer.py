@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.layers import FrameDepthwise, SelfAttention, as_grid, as_images, without_autocast
+from kinema.models.layers import FrameDepthwise, Linear, SelfAttention, as_grid, as_images, without_autocast
 from kinema.models.warp import warp
 
 Grid = tuple[int, int, int]
@@ -101,7 +101,7 @@ class _Separable(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.depthwise, self.pointwise = FrameDepthwise(inputs, 2), nn.Linear(inputs, outputs)
+        self.depthwise, self.pointwise = FrameDepthwise(inputs, 2), Linear(inputs, outputs)
         nn.init.kaiming_normal_(self.depthwise.weight, nonlinearity="linear")
         nn.init.kaiming_normal_(self.pointwise.weight, nonlinearity="relu")
 

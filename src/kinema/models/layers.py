@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from kinema.models.kernels import linear, prefers_plain_attention, volume_depthwise
+
 
 def as_images(grid: Tensor) -> Tensor:
     return grid.flatten(0, 1).permute(0, 3, 1, 2)
@@ -117,18 +119,19 @@ class VolumeDepthwise(nn.Conv3d):
         )
 
     def forward(self, grid: Tensor) -> Tensor:
-        channels = grid.shape[-1]
-        weight = self.weight.repeat(channels // self.in_channels, 1, 1, 1, 1)
-        volume = grid.contiguous().permute(0, 4, 1, 2, 3)
-        return F.conv3d(volume, weight, self.bias, self.stride, self.padding, 1, channels).permute(
-            0, 2, 3, 4, 1
-        )
+        weight = self.weight.repeat(grid.shape[-1] // self.in_channels, 1, 1, 1, 1)
+        return volume_depthwise(grid, weight, self.bias, self.stride[-1])
+
+
+class Linear(nn.Linear):
+    def forward(self, rows: Tensor) -> Tensor:
+        return linear(rows, self.weight, self.bias)
 
 
 class Mlp(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.fc1, self.fc2 = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+        self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.fc2(F.gelu(self.fc1(tokens)))
@@ -140,13 +143,17 @@ class SelfAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv, self.proj = Linear(width, 3 * width), Linear(width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         q, k, v = (
             part.transpose(1, 2) for part in self.qkv(tokens).unflatten(-1, (3, self.heads, -1)).unbind(2)
         )
-        return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        if prefers_plain_attention(q):
+            mixed = torch.softmax(q @ (k * k.shape[-1] ** -0.5).mT, -1) @ v
+        else:
+            mixed = F.scaled_dot_product_attention(q, k, v)
+        return self.proj(mixed.transpose(1, 2).flatten(2))
 
 
 class Residual(nn.Module):

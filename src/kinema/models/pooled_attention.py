@@ -5,7 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kinema.models.deformer import Grid
-from kinema.models.layers import VolumeDepthwise
+from kinema.models.kernels import linear, prefers_plain_attention
+from kinema.models.layers import Linear, VolumeDepthwise
 
 
 def resized_table(table: Tensor, rows: int) -> Tensor:
@@ -29,7 +30,7 @@ class PooledAttention(nn.Module):
         self.heads, self.head_width = heads, width // heads
         self.queries, self.keys = _strided(grid, stride), _strided(grid, key_stride)
         self.reveals_probabilities = False
-        self.qkv, self.proj = nn.Linear(inputs, 3 * width), nn.Linear(width, width)
+        self.qkv, self.proj = nn.Linear(inputs, 3 * width), Linear(width, width)
         self.pool_q, self.pool_k, self.pool_v = (
             VolumeDepthwise(self.head_width, 3, step, bias=False) for step in (stride, key_stride, key_stride)
         )
@@ -61,11 +62,12 @@ class PooledAttention(nn.Module):
         queries, keys, values = (x.transpose(1, 2) for x in (queries, keys, values))
 
         revealed = None
-        if self.reveals_probabilities:
+        if self.reveals_probabilities or prefers_plain_attention(queries):
             probabilities = torch.softmax(queries @ keys.transpose(2, 3), -1)
             mixed = probabilities @ values
-            over_heads = probabilities[:, 0] if self.heads == 1 else probabilities.mean(1)
-            revealed = over_heads[..., 1:].unflatten(2, key_grid).unflatten(1, q.shape[1:4])
+            if self.reveals_probabilities:
+                over_heads = probabilities.squeeze(1) if self.heads == 1 else probabilities.mean(1)
+                revealed = over_heads[..., 1:].unflatten(2, key_grid).unflatten(1, q.shape[1:4])
         else:
             values = F.pad(values, (0, queries.shape[-1] - self.head_width))
             mixed = F.scaled_dot_product_attention(queries, keys, values, scale=1.0)[..., : self.head_width]
@@ -77,7 +79,7 @@ class PooledAttention(nn.Module):
         pool = (self.pool_q, self.pool_k, self.pool_v)[part]
         norm = (self.norm_q, self.norm_k, self.norm_v)[part]
         weight, bias = self.qkv.weight.chunk(3)[part], self.qkv.bias.chunk(3)[part]
-        grid, token = pool(F.linear(grid, weight, bias)), F.linear(token, weight, bias)
+        grid, token = pool(linear(grid, weight, bias)), F.linear(token, weight, bias)
         heads = (self.heads, self.head_width)
         return norm(grid.unflatten(-1, heads)).to(token.dtype), norm(token.unflatten(-1, heads)).to(
             token.dtype

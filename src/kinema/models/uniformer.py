@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from kinema.models.base import Features, Stage, Stem, VideoModel, Weights
 from kinema.models.checkpoints import read_checkpoint
-from kinema.models.layers import Mlp, Residual, SelfAttention, VolumeConv, VolumeDepthwise, drop_rates
+from kinema.models.layers import Linear, Mlp, Residual, SelfAttention, VolumeConv, VolumeDepthwise, drop_rates
 from kinema.models.layouts import downloaded, inflated, numbered_from, taken
 
 WIDTHS, DEPTHS = (64, 128, 320, 512), (3, 4, 8, 3)
@@ -96,7 +96,7 @@ class _Block(nn.Module):
 class _LocalBlock(_Block):
     def __init__(self, width: int, drop_path: float) -> None:
         super().__init__(width, drop_path, _GridBatchNorm(width), _GridBatchNorm(width))
-        self.conv1, self.conv2 = nn.Linear(width, width), nn.Linear(width, width)
+        self.conv1, self.conv2 = Linear(width, width), Linear(width, width)
         self.attn = VolumeDepthwise(width, 5)
 
     def mix(self, grid: Tensor) -> Tensor:

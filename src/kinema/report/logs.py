@@ -15,7 +15,7 @@ def epoch_logger(run: RunFolder, settings: Settings) -> Callable[[Record], None]
         raise KinemaError("--tensorboard needs the tensorboard package: install Kinema with its `logs` extra")
 
     def tell(record: Record) -> None:
-        scored = "" if record["val_top1"] is None else f", held out {record['val_top1']:.1%}"
+        scored = "" if record.get("val_top1") is None else f", held out {record['val_top1']:.1%}"
         log.info(
             f"Epoch {record['epoch']}/{settings.epochs}: loss {record['train_loss']:.3f}, "
             f"top-1 {record['train_top1']:.1%}{scored}, {record['clips_per_second']:.1f} clips/s"

@@ -133,21 +133,27 @@ class Loop:
         clips, loss, right, right_frames = position.sums
         clips = max(clips, 1)
         self.runtime.share(list(self.model.buffers()))
+        epoch = len(position.history) + 1
+        looks = epoch % self.settings.validate_every == 0 or epoch == self.epochs
         record = {
-            "epoch": len(position.history) + 1,
+            "epoch": epoch,
             "step": self.step,
             "lr": rate,
             "train_loss": loss / clips,
             "train_top1": right / clips,
             "train_frame_accuracy": right_frames / clips if self.model.scores_frames else None,
-            **{f"val_{name}": value for name, value in self.validate().items()},
+            **{f"val_{name}": value for name, value in (self.validate() if looks else {}).items()},
             "seconds": position.seconds,
             "clips_per_second": clips / position.seconds,
             "data_wait_seconds": position.waited,
         }
         measure = "val_map" if self.settings.multi_label else "val_top1"
-        if self.settings.keep == "best" and all(record[measure] >= old[measure] for old in position.history):
-            position.best_epoch = record["epoch"]
+        if (
+            self.settings.keep == "best"
+            and looks
+            and all(record[measure] >= old.get(measure, 0) for old in position.history)
+        ):
+            position.best_epoch = epoch
             self._best = {
                 name: tensor.to("cpu", copy=True) for name, tensor in self.model.state_dict().items()
             }

@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from kinema.augment.ghost import GhostDraw, GhostMotion
 from kinema.augment.mixing import mix
-from kinema.augment.normalise import Normalise
+from kinema.augment.normalise import Normalise, Parts
 from kinema.clips.batches import Batch
 from kinema.models.base import Tap, VideoModel
 from kinema.runtime import Runtime
@@ -67,10 +67,10 @@ class Stepper:
         settings, augment = self.settings, self.settings.augment
         rng = np.random.default_rng([settings.seed, _LOCAL, step, self.runtime.rank])
         self.runtime.seed(int(rng.integers(2**62)))  # for dropout
-        swaps = self.runtime.to_device(torch.from_numpy(rng.random(len(batch.clips)) < augment.scene_swap))
-        clips, targets = mix(
-            self.normalise(batch.clips, swaps), batch.targets, augment.mixup, augment.cutmix, rng
-        )
+        luck = self.runtime.to_device(torch.from_numpy(rng.random(len(batch.clips), np.float32)))
+        hidden = luck >= 1 - augment.still_only
+        clips = self.normalise(batch.clips, Parts((luck < augment.scene_swap) & ~hidden, hidden))
+        clips, targets = mix(clips, batch.targets, augment.mixup, augment.cutmix, rng)
         # Drawn for the whole batch, so that the number of processes changes nothing.
         draw = self.ghost.draw(
             settings.batch_size * augment.repeats, np.random.default_rng([settings.seed, _GHOST, step])

@@ -29,7 +29,9 @@ def estimate_seconds(settings: Settings, dataset: Dataset) -> float:
     )
     epochs = settings.epochs or recipes.default_epochs(training)
     clips, crops = parse_views(settings.views)
-    work = epochs * training * settings.augment.repeats + _SCORING_COST * scored * (epochs + clips * crops)
+    work = epochs * training * settings.augment.repeats + _SCORING_COST * scored * (
+        epochs / settings.validate_every + clips * crops
+    )
     return work * _seconds_a_clip(settings, dataset.classes) / settings.devices
 
 
