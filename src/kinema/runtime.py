@@ -96,6 +96,14 @@ class Runtime:
         for tensor in tensors if self.processes > 1 else []:
             dist.broadcast(tensor, 0)
 
+    def can_compile(self) -> bool:
+        """torch.compile needs a C++ compiler or Triton, and says so only when it is first run."""
+        try:
+            torch.compile(lambda x: x.sin() + 1)(torch.ones(2, device=self.device))
+        except Exception:  # each backend fails in its own way
+            return False
+        return True
+
     def own_randomness(self) -> AbstractContextManager[Any]:
         """Leaves the caller's random streams as they were."""
         return torch.random.fork_rng([self.device] if self.device.type == "cuda" else [])

@@ -252,6 +252,9 @@ class TrainSettings(Group):
     partial_bn: bool = about(False, "freeze every 2D batch norm but the stem's")
     precise_bn: int = about(0, "batches over which batch norm is measured again at the end", ge=0)
     checkpointing: bool = about(False, "compute activations again in the backward pass, to save memory")
+    compile: Literal["auto", "on", "off"] = about(
+        "auto", "torch.compile; auto uses it for long runs on a GPU"
+    )
     optimizer: Literal["adamw", "sgd", "nesterov"] = about("adamw", "the SGD kinds have momentum 0.9")
     weight_decay: float = about(0.05, "weight decay", ge=0)
     no_decay: Literal["vectors", "norms", "none"] = about("vectors", "parameters exempt from weight decay")

@@ -1,6 +1,7 @@
 """Choosing the size to decode at, and the part of the frame that the model sees."""
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -14,7 +15,7 @@ _MULTISCALE_PAIRS = [
     (a, b) for i, a in enumerate(_MULTISCALE) for j, b in enumerate(_MULTISCALE) if abs(i - j) < 2
 ]
 _MULTISCALE_PLACES = [(i, j) for i in range(5) for j in range(5) if i % 2 == j % 2]
-_GENTLE_AREA, _GENTLE_ASPECT = (0.6, 1.0), 1.16
+_GENTLE_SCALE, _GENTLE_ASPECT, _GENTLE_SHIFT = 1.2, 1.08, 0.06
 _WIDEST = 8  # a panorama is squeezed rather than decoded at any width
 
 
@@ -60,7 +61,7 @@ def training_crop(clip: Tensor, settings: ClipSettings, crop: str, rng: np.rando
     if crop == "none":
         return scoring_crops(clip, settings)[0]
     if crop == "gentle":
-        rows, columns = box_inside(height, width, _GENTLE_AREA, _GENTLE_ASPECT, rng)
+        clip, rows, columns = _gently(clip, settings, rng), slice(None), slice(None)
     elif crop == "resized":
         rows, columns = box_inside(height, width, (0.08, 1), 4 / 3, rng)
     elif crop == "multiscale":
@@ -77,3 +78,18 @@ def training_crop(clip: Tensor, settings: ClipSettings, crop: str, rng: np.rando
     return F.interpolate(
         clip[..., rows, columns], (settings.size, settings.size), mode="bilinear", antialias=True
     )
+
+
+def _gently(clip: Tensor, settings: ClipSettings, rng: np.random.Generator) -> Tensor:
+    """A box about the scored view, as often larger as smaller; beyond the frame its edge is repeated.
+
+    Crops that are always smaller would leave the scored view at the fringe of what the model has seen.
+    """
+    pixels = clip.permute(0, 2, 3, 1).numpy()
+    side = min(pixels.shape[1:3]) if settings.fit == "whole" else settings.size
+    scale, aspect = _GENTLE_SCALE ** rng.uniform(-1, 1), _GENTLE_ASPECT ** rng.uniform(-1, 1)
+    for axis, length in (1, round(side * scale / aspect)), (2, round(side * scale * aspect)):
+        spare = pixels.shape[axis] - length
+        first = round(spare / 2 + rng.uniform(-1, 1) * (abs(spare) / 2 + _GENTLE_SHIFT * side))
+        pixels = pixels.take(range(first, first + length), axis, mode="clip")
+    return torch.from_numpy(pixels).permute(0, 3, 1, 2)

@@ -82,7 +82,8 @@ class MViT(VideoModel):
             if name.endswith("bias"):
                 nn.init.zeros_(parameter)
             elif "norm" not in name:
-                nn.init.normal_(parameter, std=0.02)
+                # The authors' 0.02 suits their widths; at a few dozen it would leave every branch near zero.
+                nn.init.normal_(parameter, std=0.02 if shape == SMALL else parameter[0].numel() ** -0.5)
         self.layouts = {"PySlowFast's": _PYSLOWFAST, "torchvision's": _TORCHVISION}
 
     def pool(self, features: Features) -> Tensor:

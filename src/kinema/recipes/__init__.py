@@ -90,7 +90,8 @@ def resolve(given: Values, inherited: Values | None = None) -> Settings:
     return Settings.parse(base | stated)
 
 
-def default_epochs(videos: int) -> int:
-    """Small sets get many passes and large ones few, so that the steps grow slower than the set."""
+def epochs_for(settings: Settings, videos: int) -> int:
+    """Unless they are set, small sets get many and large ones few: the steps grow slower than the set."""
     rule = _shipped("default")["epochs"]
-    return max(rule["fewest"], min(rule["most"], round(rule["factor"] / videos ** rule["power"])))
+    epochs = max(rule["fewest"], min(rule["most"], round(rule["factor"] / videos ** rule["power"])))
+    return settings.epochs or epochs * (rule["from_scratch"] if settings.init == "none" else 1)

@@ -42,6 +42,7 @@ class Stepper:
         if runtime.processes > 1:
             idle_parts = not model.scores_frames or bool(settings.backbone)  # such as the last block's grid
             self.network = DistributedDataParallel(self.network, find_unused_parameters=idle_parts)
+        self._forward = torch.compile(self.network) if settings.compile == "on" else self.network
 
     def __call__(self, batch: Batch, step: int, rate: float) -> Tensor:
         """Returns sums over the batch: clips, loss, right clips, and the share of right frames."""
@@ -56,7 +57,8 @@ class Stepper:
             waits = piece < pieces - 1 and isinstance(self.network, DistributedDataParallel)
             with self.network.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 with self.runtime.autocast():
-                    frame_logits = self.network(clips[rows], self._manifold(draw, rows))
+                    tap = self._manifold(draw, rows)  # a new function each time, which would compile anew
+                    frame_logits = (self.network if tap else self._forward)(clips[rows], tap)
                 losses = clip_losses(frame_logits.mean(1), targets[rows], settings)
                 self.scaler.scale((losses * batch.weights[rows]).sum() * scale).backward()
             sums += _tally(frame_logits.detach(), losses.detach(), targets[rows], batch.weights[rows] > 0)
@@ -97,7 +99,7 @@ class Stepper:
             group["lr"] = rate * group["rate"]
         if self.settings.clip_gradient:
             self.scaler.unscale_(self.optimiser)
-            nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_gradient, foreach=None)
+            nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip_gradient)
         self.scaler.step(self.optimiser)
         self.scaler.update()
         self.optimiser.zero_grad()

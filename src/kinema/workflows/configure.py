@@ -9,12 +9,14 @@ from kinema.clips.sampling import seconds_spanned
 from kinema.datasets.selection import Selection
 from kinema.errors import KinemaError, UsageError, some
 from kinema.models.tsn import timm_normalisation
+from kinema.progress import log
 from kinema.runs.card import Card, card_of, weights_file
 from kinema.runs.folder import RunFolder
 from kinema.runtime import Runtime
 from kinema.settings import Settings
 
 MAY_CHANGE_ON_RESUME = frozenset({"devices", "device", "workers", "root", "classes", "save_every"})
+_CLIPS_WORTH_COMPILING = 200_000
 _PIXELS = ("input", "mean", "std", "channels")
 _CLIPS = ("frames", "size", "sampling", "frame_step", "views", "head")
 
@@ -63,8 +65,17 @@ def completed(settings: Settings, selection: Selection, runtime: Runtime) -> Set
         )
     training = selection.of("train")
     fps = statistics.median(selection.audit.facts[sample.path].fps for sample in training)
+    epochs = recipes.epochs_for(settings, len(training))
+    is_long = (
+        runtime.device.type == "cuda" and epochs * len(training) / runtime.processes >= _CLIPS_WORTH_COMPILING
+    )
+    compiles = settings.compile == "on" or (settings.compile == "auto" and is_long)
+    if compiles and not runtime.can_compile():
+        log.warning("torch.compile does not work on this machine, so training goes on without it")
+        compiles = False
     return settings.replace(
-        epochs=settings.epochs or recipes.default_epochs(len(training)),
+        epochs=epochs,
+        compile="on" if compiles else "off",
         span=settings.span or round(seconds_spanned(settings, selection.median_seconds(), fps), 4),
         precision=runtime.precision,
         threads=runtime.threads,

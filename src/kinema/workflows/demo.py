@@ -9,7 +9,7 @@ from kinema.workflows.evaluate import evaluate
 from kinema.workflows.synthetic import MOTIONS, write_motion_set
 from kinema.workflows.train import run_training
 
-_SETTINGS = {"init": "none", "size": 64, "epochs": 14}
+_SETTINGS = {"init": "none", "size": 64, "epochs": 18}
 
 
 def demo(folder: Path, **machine: Any) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def estimate_seconds(settings: Settings, dataset: Dataset) -> float:
     training = max(
         1, len(dataset.of("train")) if held_out and not settings.cv_fold else len(dataset.samples) - scored
     )
-    epochs = settings.epochs or recipes.default_epochs(training)
+    epochs = recipes.epochs_for(settings, training)
     clips, crops = parse_views(settings.views)
     work = epochs * training * settings.augment.repeats + _SCORING_COST * scored * (
         epochs / settings.validate_every + clips * crops
@@ -38,7 +38,7 @@ def estimate_seconds(settings: Settings, dataset: Dataset) -> float:
 def _seconds_a_clip(settings: Settings, classes: list[str]) -> float:
     runtime = Runtime.choose(settings)
     count = min(settings.batch_size, 4 if runtime.device.type == "cpu" else 8)
-    settings = settings.replace(batch_size=count, augment={"repeats": 1})
+    settings = settings.replace(batch_size=count, augment={"repeats": 1}, compile="off")
     with runtime.active(), runtime.own_randomness():
         stepper = Stepper(starting_model(settings, classes, weights=False), settings, runtime)
         shape = count, settings.frames * settings.segment, settings.size, settings.size, 3

@@ -1,0 +1,121 @@
+"""The GPU path, which `make gpu` runs, and compilation."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+
+import kinema
+from kinema.settings import MODELS
+from support import TINY, refused, run
+
+needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
+
+
+def saved(folder):
+    return json.loads((folder / "config.json").read_text())["settings"]
+
+
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs_gpu) for name in MODELS])
+def test_the_gpu_gives_the_cpus_logits(name, monkeypatch):
+    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+    model = kinema.create_model(name, 5, frames=4, size=64).eval()
+    clips = torch.randn(2, 20 if name == "tdn_r50" else 4, 3, 64, 64)
+    with torch.no_grad():
+        expected = model(clips)
+        assert (model.cuda()(clips.cuda()).cpu() - expected).abs().max() < 1e-3 * expected.abs().max()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--device cpu --precision fp16",
+        pytest.param("--device cpu --compile on", marks=pytest.mark.sweep),
+        *(
+            pytest.param(f"--device cuda --precision {flags}", marks=needs_gpu)
+            for flags in (
+                "bf16",
+                "fp16",
+                "bf16 --compile on",
+                "bf16 --model geodeformer_xs",
+                "bf16 --model tsm_r18",
+            )
+        ),
+    ],
+)
+def test_training_lowers_the_loss(flags, clips, tmp_path):
+    run(
+        "train",
+        clips,
+        "--out",
+        tmp_path,
+        *TINY,
+        "--init",
+        "none",
+        "--epochs",
+        8,
+        "--augment.mixup",
+        0.1,
+        *flags.split(),
+    )
+    losses = [
+        json.loads(line)["train_loss"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()
+    ]
+    assert min(losses[-3:]) < losses[0]
+    assert saved(tmp_path)["compile"] == ("on" if "compile" in flags else "off")
+
+
+@pytest.mark.sweep
+def test_a_machine_without_a_compiler_still_trains(clips, tmp_path):
+    command = [
+        sys.executable,
+        "-m",
+        "kinema",
+        "train",
+        clips,
+        "--out",
+        tmp_path / "run",
+        *TINY,
+        "--epochs",
+        "1",
+    ]
+    bare = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+    done = subprocess.run(
+        [*command, "--compile", "on", "--device", "cpu"],
+        env=os.environ | bare,
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0
+    assert "goes on without it" in done.stderr
+    assert saved(tmp_path / "run")["compile"] == "off"
+
+
+def test_a_device_that_is_not_there_is_refused(trained, clips, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    assert "no such device" in refused("evaluate", trained, clips, "--device", "cuda", code=2)
+
+
+def test_a_containers_limits_are_respected(tmp_path, monkeypatch):
+    from kinema import machine
+
+    monkeypatch.setattr(machine, "CGROUP", tmp_path)
+    (tmp_path / "cpu.max").write_text("max 100000")
+    assert machine.cores() == len(os.sched_getaffinity(0))
+    (tmp_path / "cpu.max").write_text("50000 100000")
+    (tmp_path / "memory.max").write_text("1000000")
+    assert (machine.cores(), machine.memory()) == (1, 1_000_000)
+
+
+def test_tensorboard_gets_each_epoch(clips, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    run("train", clips, "--out", tmp_path, *TINY, "--epochs", 3, "--validate-every", 2, "--tensorboard")
+    events = EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    assert [[event.step for event in events.Scalars(tag)] for tag in ("train/loss", "val/top1")] == [
+        [1, 2, 3],
+        [2, 3],
+    ]
