@@ -42,7 +42,7 @@ def peak() -> dict[str, Any]:
 
 
 def step(name: str, precision: str, batch: str) -> dict[str, Any]:
-    """The peer's own measurement: forward and backward, then inference, on random clips of the published size."""
+    """As the peer measures: forward and backward, then inference, on random clips of the published size."""
     import kinema
     from kinema import recipes
     from kinema.runtime import Runtime

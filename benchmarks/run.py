@@ -2,7 +2,8 @@
 
     python benchmarks/run.py [steps] [epochs] [predict] [export] [decode] [--rounds N]
 
-It uses a GPU if there is one. A ratio above 1 means that Kinema is faster; ± is half its range over the rounds.
+It uses a GPU if there is one.
+A ratio above 1 means that Kinema is faster; ± is half its range over the rounds.
 """
 
 import argparse
@@ -72,9 +73,7 @@ def ratio(peer: list[Result], ours: list[Result], key: str) -> str:
 def steps(options: argparse.Namespace, work: Path) -> Iterator[Row]:
     rates, batch = probe("peak"), options.batch_size or (16 if ON_GPU else 2)
     gmacs = probe("gmacs")
-    print(
-        f"Arithmetic peak: {rates['bf16']:.0f} GFLOP/s in bfloat16, {rates['fp32']:.0f} in float32. Batch of {batch}.\n"
-    )
+    print(f"Peak: {rates['bf16']:.0f} GFLOP/s in bf16, {rates['fp32']:.0f} in fp32. Batch of {batch}.\n")
     yield [
         "Model",
         "Baseline trains, s a clip",
@@ -114,7 +113,7 @@ def steps(options: argparse.Namespace, work: Path) -> Iterator[Row]:
 
 
 def epochs(options: argparse.Namespace, work: Path) -> Iterator[Row]:
-    """The peer's own work: published input, nothing frozen, its crop and its optimiser; the mean of 3 epochs."""
+    """The peer's own work: published input, nothing frozen, its crop and optimiser; mean of 3 epochs."""
 
     def theirs(data: Path, depth: int, size: int) -> Result:
         found = measure(

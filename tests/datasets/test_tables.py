@@ -29,7 +29,7 @@ def read(folder, text, name="table.csv", **settings):
         "sep=;\n" + CLEAN.replace(",", ";"),
         'My "best" clips,,,,\n,,,,\n' + CLEAN.replace("\nb", "\n,,,,\n\nb") + ",,,,\n",
         CLEAN.replace("video,label,split,start,end", "File name,CLASS,Split,Start (s),End (s)"),
-        CLEAN.replace("val,", "Validation,").replace("c.mp4,wave", "c.mp4,Wave"),
+        CLEAN.replace("val,", "Validation,").replace("c.mp4,wave", "c.mp4,Wave."),
         CLEAN.replace("1.5,75", "0:01.5,00:01:15").replace("my clips/", ".\\my clips\\"),
         "\n".join(",".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
     ],

@@ -88,7 +88,7 @@ def test_the_heat_falls_on_the_moving_object(name):
         2 * card.clip.segment,
     )
     optimiser, labels = torch.optim.Adam(model.parameters(), 3e-4, fused=True), torch.tensor([0, 1, 0, 1])
-    for _ in range(30):
+    for _ in range(45):
         clips = Normalise(card.clip)(torch.stack([mover(label, count, rng)[0] for label in labels]))
         optimiser.zero_grad()
         F.cross_entropy(model(clips), labels).backward()

@@ -102,19 +102,19 @@ def test_times_come_from_the_stamps_and_gaps_stay_empty(model, tmp_path):
 
 
 def test_a_video_shorter_than_the_window_gets_its_label(model):
-    assert_events(kinema.load(model).timeline(acted([(RED, 1)])[:2], fps=10), [(0, 0.2, RED)])
+    assert_events(kinema.load(model).timeline(acted([(RED, 1)])[:2], fps=10, shortest=0), [(0, 0.2, RED)])
 
 
 def test_a_damaged_stretch_is_listed_and_the_rest_still_read(model, recording, tmp_path):
     with av.open(recording) as container:
-        hit = [(p.pos, p.size) for p in container.demux(video=0) if p.size and 6 <= p.pts * p.time_base < 7]
+        hit = [(p.pos, p.size) for p in container.demux(video=0) if p.size and 7 <= p.pts * p.time_base < 8]
     content = bytearray(recording.read_bytes())
     for position, size in hit:
         content[position : position + size] = b"\xff" * size
     (tmp_path / "a.mp4").write_bytes(content)
     outcome = run("predict", model, tmp_path / "a.mp4", "--timeline", "--json")
     assert_events([(s["start"], s["end"], s["label"]) for s in outcome.json[0]["segments"]])
-    assert outcome.json[0]["damaged"] == [pytest.approx({"start": 6, "end": 7}, abs=0.35)]
+    assert outcome.json[0]["damaged"] == [pytest.approx({"start": 7, "end": 8}, abs=0.35)]
     assert "damaged from" in outcome.err
 
 

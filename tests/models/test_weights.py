@@ -41,10 +41,10 @@ def test_tsm_weights_are_no_tsn_weights(tsm):
 
 def test_half_a_deformer_or_a_deformer_too_many_is_refused():
     weights = kinema.create_model("geodeformer_xs", 3).state_dict()
-    with pytest.raises(kinema.KinemaError, match="surplus deformers.0"):
+    with pytest.raises(kinema.KinemaError, match=r"surplus deformers.0"):
         kinema.load_weights(kinema.create_model("mvitv2_xs", 3), weights)
     del weights["deformers.0.clip_theta.offset.bias"]
-    with pytest.raises(kinema.KinemaError, match="missing deformers.0.clip_theta.offset.bias"):
+    with pytest.raises(kinema.KinemaError, match=r"missing deformers.0.clip_theta.offset.bias"):
         kinema.load_weights(kinema.create_model("geodeformer_xs", 3), weights)
 
 

@@ -44,8 +44,9 @@ def plain(clips, tmp_path_factory):
         "--no-ghost.interpolate", "--ghost.variant manifold", "--ghost.variant exchange", "--temperature 3",
         "--label-smoothing 0.2", "--augment.cutout 0.5", "--augment.cutmix 1", "--augment.mixup 0.2",
         "--augment.augmix", "--augment.randaugment standard", "--augment.color-jitter 0.4",
-        "--augment.erasing 0.5", "--augment.repeats 2", "--augment.flip", "--augment.scene-swap 0", "--seed 1",
-        "--augment.mixup 0.8 --augment.cutmix 1 --augment.augmix --augment.repeats 2 --ghost.variant manifold",
+        "--augment.erasing 0.5", "--augment.repeats 2", "--augment.flip", "--augment.scene-swap 0",
+        "--seed 1", "--augment.still-only 0",
+        "--augment.mixup 0.8 --augment.cutmix 1 --augment.repeats 2 --ghost.variant manifold",
     ],
 )  # fmt: skip
 def test_the_setting_changes_the_weights(flags, plain, clips, tmp_path):

@@ -137,6 +137,22 @@ def test_a_size_change_midway_keeps_the_first_size(tmp_path):
     assert np.abs(pixels - RED[0, 0].astype(int)).max() <= 4
 
 
+def test_a_capture_that_begins_between_key_frames_is_read_from_the_first_whole_one(tmp_path):
+    whole = encode(
+        tmp_path / "whole.ts",
+        drifting(40),
+        gop_size=10,
+        max_b_frames=0,
+        options={"x264-params": "scenecut=0"},
+    )
+    with av.open(whole) as container:
+        cut = [packet.pos for packet in container.demux(video=0)][4]
+    (tmp_path / "a.ts").write_bytes(whole.read_bytes()[cut:])
+    assert np.array_equal(
+        kinema.Video(tmp_path / "a.ts").pixels([29, 0]), kinema.Video(whole).pixels([39, 10])
+    )
+
+
 def test_cover_art_is_not_the_video(tmp_path):
     with av.open(tmp_path / "a.mp4", "w") as container:
         cover = container.add_stream("mjpeg", 25, width=16, height=16, pix_fmt="yuvj420p")

@@ -38,7 +38,7 @@ def training_canvas(picture: Size, settings: ClipSettings, crop: str) -> Size:
 
 
 def scoring_crops(clip: Tensor, settings: ClipSettings, crops: int = 1) -> list[Tensor]:
-    """One: the centre. Three: start, centre and end. Five: corners and centre. Ten: those and their mirrors."""
+    """One: the centre. Three: start, centre and end. Five: corners and centre. Ten: also their mirrors."""
     height, width = clip.shape[-2:]
     side = (
         min(height, width)

@@ -34,9 +34,8 @@ def read_dataset(data: PathLike, settings: DataSettings) -> Dataset:
     if settings.classes:
         _keep_listed(dataset, Path(settings.classes))
     if not dataset.samples:
-        raise KinemaError(
-            f"{path}: no videos found; put them in one folder a class, such as {path}/wave/a.mp4"
-        )
+        advice = f"; put them in one folder a class, such as {path}/wave/a.mp4" if path.is_dir() else " in it"
+        raise KinemaError(f"{path}: no videos found{advice}")
     _add_groups(dataset, settings.group_by)
     if settings.gaps:
         if not settings.background:

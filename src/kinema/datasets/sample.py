@@ -23,8 +23,8 @@ def split_named(name: str) -> str | None:
 
 @cache
 def class_key(name: str) -> str:
-    """Equal for spellings of one class: letter case, spacing and Unicode form do not count."""
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    """Equal for spellings of one class: letter case, spacing, Unicode form and a full stop do not count."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 class Sample(NamedTuple):

@@ -13,7 +13,7 @@ from kinema.models.warp import warp
 from kinema.runs.card import Card
 
 _GHOST_LAMBDA = 0.5
-_FINE_ENOUGH = 7  # places across; a deeper stage knows more, but below this its map says little about where
+_FINE_ENOUGH = 7  # places across; a coarser map says little about where
 
 
 class Explanation(NamedTuple):
@@ -63,7 +63,7 @@ def _warped(model: VideoModel, inputs: Tensor, frames: Tensor) -> dict[str, Tens
     pixels, warped = frames.permute(0, 2, 3, 1)[None].float(), {}
     for stage, deformer in model.deformers.items():
         seen: list[tuple[Tensor, ...]] = []
-        with deformer.register_forward_pre_hook(lambda _, arguments, seen=seen: seen.append(arguments)):  # type: ignore[misc]
+        with deformer.register_forward_pre_hook(lambda _, arguments, seen=seen: seen.append(arguments)):
             model(inputs)
         frame_theta, clip_theta = deformer.thetas(*seen[0])  # type: ignore[operator]
         thetas = (
@@ -74,7 +74,10 @@ def _warped(model: VideoModel, inputs: Tensor, frames: Tensor) -> dict[str, Tens
 
 
 def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
-    """(1, steps, h, w). Gradients weight each place on its own, which holds for inner stages too."""
+    """(1, steps, h, w), summed over the stages: under a class token the last ones say little about where.
+
+    A place counts by how it differs from its frame's mean, since a layer norm ignores what all share.
+    """
     grids: list[Tensor] = []
     inputs = inputs.clone().requires_grad_()
 
@@ -89,11 +92,13 @@ def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
         *gradients, at_input = torch.autograd.grad(score, [*grids, inputs], allow_unused=True)
     # Under a class token nothing reads the last grid, so it has no gradient.
     maps = [
-        (grid * slope).sum(-1).relu()
+        ((grid.detach() - grid.detach().mean((2, 3), keepdim=True)) * slope.mean((2, 3), keepdim=True))
+        .sum(-1)
+        .relu()
         for grid, slope in zip(grids, gradients, strict=True)
-        if slope is not None
+        if slope is not None and slope.any()
     ]
-    maps = [found.detach() for found in maps if found.any()]
     if not maps:  # a backbone that is one stage under a class token
         return F.avg_pool2d((inputs.detach() * at_input).sum(2).abs(), max(1, inputs.shape[-1] // 14))
-    return next((found for found in reversed(maps) if found.shape[-1] >= _FINE_ENOUGH), maps[0])
+    maps = [found for found in maps if found.shape[-1] >= _FINE_ENOUGH] or maps[:1]
+    return torch.stack([F.interpolate(found, maps[0].shape[-2:], mode="bilinear") for found in maps]).sum(0)

@@ -18,7 +18,7 @@ class Outputs(NamedTuple):
     """Already divided by τ."""
     frame_logits: Tensor
     """(B, steps, classes), likewise. Under a class token there is one step."""
-    embedding: Tensor
+    embeddings: Tensor
 
 
 Engine = Callable[[Tensor], Outputs]

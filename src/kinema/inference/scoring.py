@@ -46,7 +46,7 @@ class Scorer:
     def run(
         self, clips: Iterable[tuple[Key, Tensor | None]], live: bool = False
     ) -> Iterator[tuple[Key, Outputs | None]]:
-        """Each clip's outputs, in order; None passes through. With `live`, no clip waits for a batch to fill."""
+        """Each clip's outputs, in order; None passes through. With `live`, none waits for a full batch."""
         clip, stream = self.card.clip, iter(clips)
         size = max(
             1, _PIXELS_A_BATCH[self.runtime.device.type] // (clip.frames * clip.segment * clip.size**2)

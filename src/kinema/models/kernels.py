@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight, conv3d_weight
 
 _ROWS_WORTH_A_CONVOLUTION = 256
 
@@ -80,13 +81,11 @@ def _weight_gradient(grid: Tensor, gradient: Tensor, weight: Tensor) -> Tensor:
     if kernel != 3:  # no tuned kernel at all, and the general one is slower in bfloat16
         exact = torch.promote_types(grid.dtype, torch.float32)
         volume, slopes = (part.to(exact).contiguous().permute(0, 4, 1, 2, 3) for part in (grid, gradient))
-        return torch.nn.grad.conv3d_weight(volume, weight.shape, slopes, 1, kernel // 2, 1, channels)
+        return conv3d_weight(volume, weight.shape, slopes, 1, kernel // 2, 1, channels)
     # All clips' frames in one row, a zero frame before each clip, so that a step in time is a slice.
     frames, slopes = (
         F.pad(part, (0, 0, 0, 0, 0, 0, 1, 0)).flatten(0, 1).permute(0, 3, 1, 2) for part in (grid, gradient)
     )
     pairs = (frames[:-1], slopes[1:]), (frames, slopes), (frames[1:], slopes[:-1])
-    taps = [
-        torch.nn.grad.conv2d_weight(x, (channels, 1, 3, 3), slope, 1, 1, 1, channels) for x, slope in pairs
-    ]
+    taps = [conv2d_weight(x, (channels, 1, 3, 3), slope, 1, 1, 1, channels) for x, slope in pairs]
     return torch.stack(taps, 2)

@@ -68,7 +68,7 @@ def _reliability(scores: Scores) -> Chart | None:
 
 
 def _confusion(scores: Scores) -> dict[str, Any]:
-    """A table while it can be read. Beyond that, a map with a dot for each pair, and the worst pairs by name."""
+    """A table while it can be read. Beyond that, a map of dots, and the worst pairs by name."""
     counts = scores.confusion()
     if len(counts) <= _MOST_CLASSES_IN_A_TABLE:
         shares = counts / counts.sum(1, keepdims=True).clip(1)

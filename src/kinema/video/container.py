@@ -5,11 +5,12 @@ import stat
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 
 import av
 from av.container import InputContainer
 from av.stream import Disposition
-from av.video import VideoStream
+from av.video import VideoFrame, VideoStream
 
 from kinema.errors import UnreadableVideo
 
@@ -76,3 +77,17 @@ def packets(path: str, container: InputContainer, stream: VideoStream) -> Iterat
                 raise UnreadableVideo(path, f"it gave no picture for {STALL_SECONDS:.0f} seconds")
     except IndexError:  # PyAV's answer to a stream that appears in mid-file
         raise UnreadableVideo(path, "damaged (a stream begins in mid-file)") from None
+
+
+def every_frame(path: str, container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame]:
+    """Front to back. A capture may begin between key frames: early errors are no damage."""
+    begun = False
+    for packet in chain(packets(path, container, stream), [None]):
+        try:
+            frames = stream.decode(packet)
+        except av.InvalidDataError:
+            if begun:
+                raise
+            continue
+        begun = begun or bool(frames)
+        yield from frames

@@ -10,7 +10,7 @@ from av.video import VideoFrame, VideoStream
 from av.video.frame import PictureType
 
 from kinema.errors import UnreadableVideo
-from kinema.video.container import open_video, packets
+from kinema.video.container import every_frame, open_video, packets
 from kinema.video.index import Index
 
 # Passing over packets without decoding them is cheaper than a seek, up to about this many.
@@ -37,8 +37,7 @@ def _sound(path: str, frame: VideoFrame, number: int) -> VideoFrame:
 def _from_the_start(path: str, index: Index, wanted: Sequence[int]) -> Iterator[VideoFrame]:
     done = 0
     with open_video(path) as (container, stream):
-        feed = chain(packets(path, container, stream), [None])
-        for number, frame in enumerate(frame for packet in feed for frame in stream.decode(packet)):
+        for number, frame in enumerate(every_frame(path, container, stream)):
             if number == wanted[done]:
                 if index.stamps is not None and frame.pts != index.stamps[number]:
                     break  # frames before this one were lost, so it is not the one asked for
@@ -54,7 +53,12 @@ def _by_seeking(path: str, index: Index, wanted: Sequence[int]) -> Iterator[Vide
     assert index.stamps is not None and index.keys is not None
     with open_video(path) as (container, stream):
         feed, position = packets(path, container, stream), 0
-        for key, numbers in _stretches(index.keys, wanted):
+        stretches = _stretches(index.keys, wanted)
+        if index.codec == "mpeg4" and stretches[0][0]:
+            # The first packet names the encoder, and with it the decoder's rounding.
+            stream.decode(next(feed))
+            stream.codec_context.flush_buffers()
+        for key, numbers in stretches:
             stamps = index.stamps[numbers].tolist()
             key_stamp = int(index.stamps[key]) if key else None
             if key_stamp is not None:
@@ -93,7 +97,8 @@ def _from_key(
     """Packets from the key frame with this stamp on; none if it cannot be found."""
     # With reordered frames the key's packet may have been read already, as part of the stretch before.
     if gap > _WORTH_A_SEEK or stream.has_b_frames:
-        container.seek(stamp, stream=stream)
+        has_no_index = container.format.name.startswith("mpeg")  # so the seek lands only somewhere near
+        container.seek(stamp - round(has_no_index / (stream.time_base or 1)), stream=stream)
         feed = packets(path, container, stream)
     for packet in feed:
         if packet.pts == stamp:

@@ -10,6 +10,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
+import av
 import numpy as np
 from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
@@ -19,7 +20,7 @@ from platformdirs import user_cache_dir
 
 from kinema.errors import KinemaError, UnreadableVideo
 from kinema.files import write_text
-from kinema.video.container import check_size, open_video, packets, status
+from kinema.video.container import check_size, every_frame, open_video, packets, status
 from kinema.video.names import frame_names, listing
 from kinema.video.picture import read_picture, to_pixels
 from kinema.video.tones import HDR, only_tagged_as_pq
@@ -28,10 +29,18 @@ FOLDER_FPS = 30.0
 GLANCE = (4, 4)
 ORIGIN_TAG = "kinema prepared from "
 """Begins a prepared video's comment; its original's digest follows, and stands for it too."""
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 # In these, one packet is one frame and carries its true time.
 _ORDERLY_FORMATS = ("mov,", "matroska,")
 _ORDERLY_CODECS = frozenset({"h264", "hevc", "vp9", "av1", "mjpeg", "prores"})
+_SEEKABLE_CODECS = _ORDERLY_CODECS | {"mpeg2video", "mpeg4", "vp8"}
+
+
+class _Packet(NamedTuple):
+    stamp: int | None
+    is_key: bool
+    is_hidden: bool
+    """By an edit list."""
 
 
 class Look(NamedTuple):
@@ -105,23 +114,26 @@ def _index_file(path: str) -> Index:
     with open_video(path) as (container, stream):
         digest = hashlib.sha1()
         first: VideoFrame | None = None
-        listed: list[tuple[int | None, bool, bool]] = []  # timestamp, is a key frame, is hidden by an edit
+        listed: list[_Packet] = []
         last_shown = 0
         for packet in packets(path, container, stream):
             if packet.is_corrupt:
                 raise UnreadableVideo(path, "damaged or cut short")
             digest.update(packet)
-            listed.append((packet.pts, packet.is_keyframe, packet.is_discard))
+            listed.append(_Packet(packet.pts, packet.is_keyframe, packet.is_discard))
             last_shown = packet.duration or 0
             if first is None:
-                first = next(iter(stream.decode(packet)), None)
+                with suppress(av.InvalidDataError):
+                    first = next(iter(stream.decode(packet)), None)
         first = first or next(iter(stream.decode(None)), None)
         if first is None:
             raise UnreadableVideo(path, "it holds no frame that can be decoded")
         unit = float(stream.time_base or 0)
-        stamps, keys = _trusted_stamps(container, stream, first, listed)
+        # Where the packets cannot be taken at their word, a full decode tells, and may yet confirm them.
+        decoded = None if _is_orderly(container, stream, first, listed) else _decoded_stamps(path)
+        stamps, keys = _seekable(stream, listed, decoded)
         step = 1 / float(stream.guessed_rate or stream.average_rate or 25)
-        times = _decoded_times(path, unit, step) if stamps is None else (stamps - stamps[0]) * unit
+        times = _times(decoded or [], unit, step) if stamps is None else (stamps - stamps[0]) * unit
         step = float(np.median(np.diff(times))) if len(times) > 1 else step
         duration = float(times[-1]) + max(step, last_shown * unit if stamps is not None else 0)
         _check_complete(path, container, stream, duration)
@@ -153,27 +165,37 @@ def look_of(path: str, stream: VideoStream, first: VideoFrame) -> Look:
     return Look(height, width, turns, _hdr_transfer(path, first))
 
 
-def _trusted_stamps(
-    container: InputContainer,
-    stream: VideoStream,
-    first: VideoFrame,
-    listed: list[tuple[int | None, bool, bool]],
+def _shown(listed: list[_Packet]) -> list[int]:
+    return [packet.stamp for packet in listed if packet.stamp is not None and not packet.is_hidden]
+
+
+def _is_orderly(
+    container: InputContainer, stream: VideoStream, first: VideoFrame, listed: list[_Packet]
+) -> bool:
+    shown = _shown(listed)
+    return (
+        container.format.name.startswith(_ORDERLY_FORMATS)
+        and stream.codec_context.codec.canonical_name in _ORDERLY_CODECS
+        and len({packet.stamp for packet in listed} - {None}) == len(listed)
+        and not first.interlaced_frame  # fields may come as packets of their own
+        and min(shown, default=None) == first.pts
+        # If frames may be reordered and yet the stamps rise, they may tell only the order of decoding.
+        and not (stream.has_b_frames and shown == sorted(shown))
+    )
+
+
+def _seekable(
+    stream: VideoStream, listed: list[_Packet], decoded: list[int | None] | None
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]] | tuple[None, None]:
-    """Frames and key frames read off the packets, if the file is of a kind where that is safe."""
-    every = {stamp for stamp, _, _ in listed if stamp is not None}
-    shown = sorted(stamp for stamp, _, hidden in listed if stamp is not None and not hidden)
-    if (
-        not container.format.name.startswith(_ORDERLY_FORMATS)
-        or stream.codec_context.codec.canonical_name not in _ORDERLY_CODECS
-        or len(every) != len(listed)
-        or first.interlaced_frame  # fields may come as packets of their own
-        or shown[:1] != [first.pts]
-        # Frames are reordered, yet the stamps rise: they tell the order of decoding, not of showing.
-        or (stream.has_b_frames and shown == [stamp for stamp, _, hidden in listed if not hidden])
+    """The frames' stamps and the key frames' numbers, if each packet is one frame."""
+    shown = sorted(set(_shown(listed)))
+    if decoded is not None and (
+        decoded != shown
+        or len(shown) != len(listed)
+        or stream.codec_context.codec.canonical_name not in _SEEKABLE_CODECS
     ):
         return None, None
-    key_stamps = [stamp for stamp, is_key, hidden in listed if is_key and not hidden and stamp is not None]
-    return np.array(shown), np.union1d([0], np.searchsorted(shown, key_stamps))
+    return np.array(shown), np.union1d([0], np.searchsorted(shown, _shown([p for p in listed if p.is_key])))
 
 
 def _hdr_transfer(path: str, first: VideoFrame) -> int | None:
@@ -187,10 +209,12 @@ def _hdr_transfer(path: str, first: VideoFrame) -> int | None:
     return int(first.color_trc) if first.color_trc in HDR else None
 
 
-def _decoded_times(path: str, unit: float, step: float) -> np.ndarray:
+def _decoded_stamps(path: str) -> list[int | None]:
     with open_video(path) as (container, stream):
-        stamps = [frame.pts for packet in packets(path, container, stream) for frame in stream.decode(packet)]
-        stamps += [frame.pts for frame in stream.decode(None)]
+        return [frame.pts for frame in every_frame(path, container, stream)]
+
+
+def _times(stamps: list[int | None], unit: float, step: float) -> np.ndarray:
     # Frames leave the decoder in showing order even where their stamps do not, as in AVI.
     known = np.unique([stamp for stamp in stamps if stamp is not None])
     return (known - known[0]) * unit if len(known) == len(stamps) and unit else np.arange(len(stamps)) * step
@@ -203,10 +227,10 @@ def _check_complete(path: str, container: InputContainer, stream: VideoStream, d
         cut = last.pos + last.size > os.path.getsize(path)
     elif container.format.name.startswith("matroska,") and (tag := stream.metadata.get("DURATION")):
         try:
-            end = sum(float(part) * 60**place for place, part in enumerate(reversed(tag.split(":"))))
+            end: float = sum(float(part) * 60.0**place for place, part in enumerate(reversed(tag.split(":"))))
         except ValueError:
             return
-        cut = duration + float((stream.start_time or 0) * (stream.time_base or 0)) < 0.9 * end - 0.2
+        cut = duration + (stream.start_time or 0) * float(stream.time_base or 0) < 0.9 * end - 0.2
     else:
         return
     if cut:

@@ -13,7 +13,7 @@ _SETTINGS = {"init": "none", "size": 64, "epochs": 18}
 
 
 def demo(folder: Path, **machine: Any) -> dict[str, Any]:
-    """The scores on unseen clips, and the predictions for one of each class. Run again, it goes on or reports."""
+    """Scores on unseen clips, and a prediction for each class. Run again, it goes on or reports."""
     clips, run = folder / "clips", folder / "run"
     log.info(f"Writing clips of shapes that move in {len(MOTIONS)} ways to {clips}")
     write_motion_set(clips, {"train": 32, "val": 12})

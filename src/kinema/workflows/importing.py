@@ -24,7 +24,7 @@ _TYPICAL_CLIP = {"kinetics": (10, 30), "something": (4, 12), "small": (5, 25), "
 def import_checkpoint(
     file: PathLike, out: PathLike, *, model: str, trained_on: str, classes: PathLike, **given: Any
 ) -> Recognizer:
-    """`trained_on` decides sampling, normalisation and channel order; `given` overrides them, as frames=16."""
+    """`trained_on` decides sampling, normalisation and channel order; `given` overrides them."""
     run = RunFolder(out)
     run.refuse_if_taken()
     settings = Settings.parse(

@@ -73,7 +73,7 @@ def timelines(
         except UnreadableVideo as error:
             log.warning(f"skipped {error}")
             continue
-        listed = {"segments": timeline, "damaged": timeline.damaged}
+        listed: dict[str, Sequence[Any]] = {"segments": timeline, "damaged": timeline.damaged}
         entries.append(
             {"video": video} | {name: [part._asdict() for part in parts] for name, parts in listed.items()}
         )
