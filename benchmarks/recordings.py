@@ -50,7 +50,8 @@ def weizmann(run: str, folder: Path) -> None:
     )
     accuracy = recognizer.evaluate(DATA / "weizmann")["top1"]
     print(
-        f"weizmann: {right / truth[-1][2]:.1%} of {truth[-1][2]:.0f} s labelled right; clip accuracy {accuracy:.1%}"
+        f"weizmann: {right / truth[-1][2]:.1%} of {truth[-1][2]:.0f} s labelled "
+        f"right; clip accuracy {accuracy:.1%}"
     )
 
 

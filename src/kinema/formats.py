@@ -13,7 +13,8 @@ def current(document: Any, source: object) -> dict[str, Any]:
         raise KinemaError(f"{source}: not written by Kinema")
     if document["format"] > FORMAT:
         raise KinemaError(
-            f"{source}: format {document['format']} comes from a newer Kinema; this one reads up to {FORMAT}, "
+            f"{source}: format {document['format']} comes from a newer Kinema; this "
+            f"one reads up to {FORMAT}, "
             "so upgrade it"
         )
     return {name: value for name, value in document.items() if name != "format"}

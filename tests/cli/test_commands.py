@@ -16,7 +16,10 @@ KEYS = {"videos", "top1", "top5", "map", "ece", "frame_accuracy", "per_class", "
 
 
 def test_help_loads_no_torch():
-    code = "import sys, kinema.cli\ntry: kinema.cli.main(['train', '--help'])\nfinally: print('torch' in sys.modules)"
+    code = (
+        "import sys, kinema.cli\ntry: kinema.cli.main(['train', '--help'])\nfinally: "
+        "print('torch' in sys.modules)"
+    )
     out = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert "--ghost.probability" in out
     assert out.endswith("False\n")

@@ -9,7 +9,10 @@ from kinema.datasets import read_dataset
 from kinema.settings import DataSettings
 from support import TINY, drifting, encode, refused, run, shared
 
-CLEAN = "video,label,split,start,end\nmy clips/a.mp4,wave,train,1.5,75\nb.mp4,sit down,val,0,2\nc.mp4,wave,val,,\n"
+CLEAN = (
+    "video,label,split,start,end\nmy clips/a.mp4,wave,train,1.5,75\nb.mp4,sit "
+    "down,val,0,2\nc.mp4,wave,val,,\n"
+)
 
 
 def read(folder, text, name="table.csv", **settings):

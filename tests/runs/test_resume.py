@@ -174,6 +174,13 @@ def test_a_video_that_goes_bad_in_mid_run_is_named_and_counts_for_nothing(own_cl
     assert [entry["video"] for entry in scores["unreadable"]] == [str(victim)]
 
 
+def test_a_run_resumes_past_a_video_that_has_gone_bad(own_clips, tmp_path, monkeypatch):
+    interrupted(monkeypatch, 1, own_clips, "--out", tmp_path / "run", *FLAGS)
+    (own_clips / "train/left/left-02.mp4").write_text("gone")
+    scores = run("train", own_clips, "--out", tmp_path / "run", "--resume", "--json").json
+    assert (scores["resumed_from_step"], len(scores["unreadable"])) == (2, 1)
+
+
 def test_a_newer_format_and_a_damaged_file_are_refused(unbroken, clips, tmp_path):
     folder = shutil.copytree(unbroken, tmp_path / "run")
     (folder / "config.json").write_text(json.dumps({"format": 99}))

@@ -132,7 +132,8 @@ def test_a_script_needs_no_main_guard_where_processes_are_spawned(clips, tmp_pat
         "import multiprocessing, kinema\n"
         "multiprocessing.set_start_method('spawn')\n"
         "print('begins')\n"
-        f"print(kinema.train({str(clips)!r}, out='run', model='mvitv2_xs', size=32, epochs=1, workers=2, devices=2).classes)\n"
+        f"print(kinema.train({str(clips)!r}, out='run', model='mvitv2_xs', size=32, "
+        "epochs=1, workers=2, devices=2).classes)\n"
     )
     done = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=True

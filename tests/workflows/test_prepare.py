@@ -19,7 +19,10 @@ def test_labels_splits_groups_and_time_are_kept(tmp_path):
         tmp_path / "in/a b.mkv", drifting(12, 96, 128), stamps=[*range(10, 16), *range(40, 52, 2)]
     )
     encode(tmp_path / "elsewhere.avi", drifting(6, seed=1), "mpeg4")
-    table = "video,label,split,group,start,end\na b.mkv,=x,train,g,0,0.2\na b.mkv,y;=x,train,g,1.2,1.5\n../elsewhere.avi,y,val,,,\n"
+    table = (
+        "video,label,split,group,start,end\na b.mkv,=x,train,g,0,0.2\na "
+        "b.mkv,y;=x,train,g,1.2,1.5\n../elsewhere.avi,y,val,,,\n"
+    )
     (tmp_path / "in/t.csv").write_text(table)
     outcome = run("prepare", tmp_path / "in/t.csv", tmp_path / "out", "--short-side", 48, "--json")
     assert "MB of disk" in outcome.err

@@ -50,7 +50,10 @@ def train_command(data: str, out: str, resume: bool, as_json: bool, settings: Gi
 
     def as_text(scores: dict[str, Any]) -> None:
         text.say_scores(scores)
-        speed = "{clips_per_second:.1f} clips a second for {train_seconds:.0f} s, {data_wait_seconds:.0f} s of it waiting for data"
+        speed = (
+            "{clips_per_second:.1f} clips a second for {train_seconds:.0f} s, "
+            "{data_wait_seconds:.0f} s of it waiting for data"
+        )
         text.say("", "Trained at " + speed.format(**scores), f"The report is {Path(out, 'report.html')}")
 
     _show(run_training(data, out, settings, resume=resume), as_json, as_text)
@@ -174,7 +177,10 @@ def import_command(as_json: bool, settings: Given, **arguments: Any) -> None:
 
     card = import_checkpoint(**arguments, **settings).card
     document = {"run": arguments["out"], "classes": len(card.classes), **card.clip.flat()}
-    line = "{run}: {model} with {classes} classes; {frames} frames by the {sampling} rule, {size} pixels, {channels}"
+    line = (
+        "{run}: {model} with {classes} classes; {frames} frames by the {sampling} rule, "
+        "{size} pixels, {channels}"
+    )
     _show(document, as_json, lambda found: text.say(line.format_map(found)))
 
 

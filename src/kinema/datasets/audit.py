@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from kinema import machine
@@ -12,6 +12,9 @@ from kinema.errors import UnreadableVideo, some
 from kinema.progress import track
 from kinema.video import Video
 from kinema.video.copies import Facts, find_copies
+
+Known = Mapping[str, Facts]
+"""What an earlier audit found, by relative path."""
 
 
 @dataclass
@@ -55,7 +58,10 @@ class Audit:
     def warnings(self) -> Iterator[str]:
         """Ways in which a model could score well on this data without learning the actions."""
         if self.dataset.unlabelled:
-            yield f"{len(self.dataset.unlabelled)} videos have no class and are not used: {some(self.dataset.unlabelled, 3)}"
+            yield (
+                f"{len(self.dataset.unlabelled)} videos have no class and are not used: "
+                f"{some(self.dataset.unlabelled, 3)}"
+            )
         facts = self.facts
         traits: dict[str, Callable[[Sample], Hashable]] = {
             "resolution": lambda s: "{1}x{0}".format(*facts[s.path].size),
@@ -64,12 +70,18 @@ class Audit:
         }
         for trait, value_of in traits.items():
             if tied := list(_tied_classes(self.readable, value_of)):
-                yield f"a class is tied to one {trait}, which a model can learn in place of the action: {some(tied, 3)}"
+                yield (
+                    f"a class is tied to one {trait}, which a model can learn in place of "
+                    f"the action: {some(tied, 3)}"
+                )
         sides = defaultdict(set)
         for sample in self.dataset.samples:
             sides[sample.group or (sample.span and sample.path)].add(sample.split == "train")
         if shared := [group for group, found in sides.items() if group and len(found) > 1]:
-            yield f"groups or recordings lie on both sides of the split, which flatters scores: {some(shared, 3)}"
+            yield (
+                "groups or recordings lie on both sides of the split, which flatters "
+                f"scores: {some(shared, 3)}"
+            )
 
 
 def _tied_classes(samples: list[Sample], value_of: Callable[[Sample], Hashable]) -> Iterator[str]:
@@ -90,8 +102,17 @@ def _tied_classes(samples: list[Sample], value_of: Callable[[Sample], Hashable])
             yield f"{label} ({value})"
 
 
-def audit(dataset: Dataset, samples: list[Sample] | None = None, *, thorough: bool = False) -> Audit:
-    """Reads each video's index; with `thorough`, decodes every frame too."""
+def audit(
+    dataset: Dataset,
+    samples: list[Sample] | None = None,
+    *,
+    thorough: bool = False,
+    known: Known | None = None,
+) -> Audit:
+    """Reads each video's index; with `thorough`, decodes every frame too.
+
+    A `known` video that has gone bad since keeps its place, so that a run can be resumed past it.
+    """
     samples = dataset.samples if samples is None else samples
     result = Audit(dataset)
     present: list[str] = []
@@ -106,7 +127,7 @@ def audit(dataset: Dataset, samples: list[Sample] | None = None, *, thorough: bo
                     pass
             return Facts.of(video)
         except UnreadableVideo as error:
-            return error.reason
+            return (known or {}).get(dataset.relative(path), error.reason)
 
     probes = track(machine.parallel_map(probe, present, machine.cores()), "Checking videos", len(present))
     outcomes = dict(zip(present, probes, strict=True))

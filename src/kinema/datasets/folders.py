@@ -19,7 +19,8 @@ def read_folders(folder: Path) -> Dataset:
     others = sorted(top for top in tops if not split_named(top))
     if splits and others:
         raise KinemaError(
-            f"{folder}: holds both splits ({some(sorted(splits))}) and other folders of videos ({some(others)}); "
+            f"{folder}: holds both splits ({some(sorted(splits))}) and other folders "
+            f"of videos ({some(others)}); "
             "move those into a split, or out of the folder"
         )
     if len(tops) > 1 and not splits and not others:

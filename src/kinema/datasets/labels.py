@@ -91,6 +91,7 @@ def _first_label(numbers: set[int], classes: list[str], folders: set[tuple[int, 
         if folders and all(class_key(classes[number - first]) == class_key(name) for number, name in folders):
             return first
     raise UsageError(
-        f"{source}: its labels run from {min(numbers)} to {max(numbers)}, so they may count the {len(classes)} "
+        f"{source}: its labels run from {min(numbers)} to {max(numbers)}, so they may "
+        f"count the {len(classes)} "
         "classes from 0 or from 1; say which with --first-label"
     )

@@ -43,7 +43,8 @@ def read_lists(lists: Mapping[Path, str | None], settings: DataSettings) -> Data
             sample = _sample(line.strip(), dataset.root, settings.multi_label)
             if sample is None:
                 raise KinemaError(
-                    f"{path}, line {number}: expected a header with the columns video and label, or list lines "
+                    f"{path}, line {number}: expected a header with the columns video "
+                    "and label, or list lines "
                     f"such as `a.mp4 3` or `folder 45 3`, not {line.strip()[:60]!r}"
                 )
             dataset.samples.append(sample._replace(split=split))

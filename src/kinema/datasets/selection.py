@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from kinema.datasets.audit import Audit, audit
+from kinema.datasets.audit import Audit, Known, audit
 from kinema.datasets.sample import Dataset, Sample, held_out_split
 from kinema.datasets.split import assign_folds, related
 from kinema.errors import KinemaError, UsageError, some
@@ -53,8 +53,8 @@ def stop_if_too_many(unreadable: Collection[str], videos: int) -> None:
         )
 
 
-def opened(dataset: Dataset, samples: list[Sample]) -> Selection:
-    found = audit(dataset, samples)
+def opened(dataset: Dataset, samples: list[Sample], known: Known | None = None) -> Selection:
+    found = audit(dataset, samples, known=known)
     warn_each([f"skipped {name}: {reason}" for name, reason in found.unreadable.items()])
     if found.missing:
         log.warning(f"{len(found.missing)} listed videos are missing: {some(found.missing)}")
@@ -67,9 +67,11 @@ def crossing(copies: list[tuple[Sample, Sample]]) -> list[tuple[Sample, Sample]]
     return [(a, b) if rank[a.split] < rank[b.split] else (b, a) for a, b in copies if a.split != b.split]
 
 
-def for_training(dataset: Dataset, settings: DataSettings, seen: Collection[str] = ()) -> Selection:
+def for_training(
+    dataset: Dataset, settings: DataSettings, seen: Collection[str] = (), known: Known | None = None
+) -> Selection:
     """`seen` holds the identities of clips that the starting weights were trained on."""
-    selection = opened(dataset, dataset.samples)
+    selection = opened(dataset, dataset.samples, known)
     found = selection.audit
     # Parts of a benchmark have always left the web, so there only what is present counts.
     absent = len(found.missing) if dataset.benchmark else 0
@@ -91,8 +93,8 @@ def for_training(dataset: Dataset, settings: DataSettings, seen: Collection[str]
             [f"kept, as the benchmark has it: {sample.name} is {reason}" for sample, reason in leaks.items()]
         )
     else:
-        known = [s for s in selection.samples if s.split != "train" and found.identity(s) in seen]
-        selection.leave_out(dict.fromkeys(known, "the starting model was trained on it") | leaks)
+        familiar = [s for s in selection.samples if s.split != "train" and found.identity(s) in seen]
+        selection.leave_out(dict.fromkeys(familiar, "the starting model was trained on it") | leaks)
     _check_classes(dataset, selection.of("train"), settings)
     return selection
 
@@ -153,6 +155,7 @@ def for_scoring(
         selection.leave_out(dict.fromkeys(known, "the model was trained on the same footage"))
     if not selection.samples:
         raise KinemaError(
-            f"{dataset.root}: no readable video is left to score; --split train scores those that were trained on"
+            f"{dataset.root}: no readable video is left to score; --split train "
+            "scores those that were trained on"
         )
     return selection

@@ -48,7 +48,10 @@ def reading(document: dict[str, Any]) -> str:
     """What the table does and does not show."""
     baseline, *others = document["arms"]
     folds = f" and {document['folds']} folds" if document["folds"] else ""
-    text = f"Means over {document['seeds']} seeds{folds}; differences are in points, paired with {baseline['name']}."
+    text = (
+        f"Means over {document['seeds']} seeds{folds}; differences are in points, paired "
+        f"with {baseline['name']}."
+    )
     if unclear := [arm["name"] for arm in others if arm["verdict"].startswith("cannot tell")]:
         text += (
             f" This data cannot tell {'; '.join(unclear)} from the baseline. That is not proof of no effect: "

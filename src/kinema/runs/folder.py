@@ -10,6 +10,8 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from kinema import __version__
+from kinema.datasets import Dataset
+from kinema.datasets.audit import Known
 from kinema.datasets.selection import Selection
 from kinema.errors import KinemaError
 from kinema.files import PARTIAL, PathLike, csv_text, read_json, read_text, write_json, write_text
@@ -17,6 +19,7 @@ from kinema.formats import FORMAT, current
 from kinema.metrics import Scores
 from kinema.runs.card import WEIGHTS
 from kinema.settings import Settings
+from kinema.video.copies import Facts
 
 
 class RunFolder:
@@ -26,6 +29,7 @@ class RunFolder:
         self.state, self.weights = self.path / "state.safetensors", self.path / WEIGHTS
         self.metrics, self.predictions = self.path / "metrics.jsonl", self.path / "predictions.csv"
         self.report, self.lock = self.path / "report.html", self.path / ".lock"
+        self.videos = self.path / "videos.json"
         self.scores = self.path / "scores.json"
         """Written last: a run is finished once this exists."""
 
@@ -33,7 +37,7 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise KinemaError(f"{self.path}: is a file; --out takes a folder")
         files = self.config, self.split, self.state, self.weights, self.metrics, self.predictions, self.report
-        if taken := next((file for file in (*files, self.scores) if file.exists()), None):
+        if taken := next((file for file in (*files, self.videos, self.scores) if file.exists()), None):
             raise KinemaError(f"{self.path}: already holds a run ({taken.name}); {advice}")
 
     @contextmanager
@@ -58,6 +62,17 @@ class RunFolder:
 
     def read_config(self) -> dict[str, Any]:
         return current(read_json(self.config), self.config)
+
+    def write_data(self, selection: Selection) -> None:
+        dataset = selection.audit.dataset
+        write_text(self.split, Dataset(dataset.root, selection.samples).table())
+        write_text(
+            self.videos, json.dumps({dataset.relative(path): f for path, f in selection.audit.facts.items()})
+        )
+
+    def read_videos(self) -> Known:
+        stored = read_json(self.videos) if self.videos.exists() else {}
+        return {path: Facts(*facts)._replace(size=tuple(facts[3])) for path, facts in stored.items()}
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         write_text(self.metrics, "".join(json.dumps(epoch) + "\n" for epoch in history), durable=False)

@@ -123,7 +123,8 @@ class Loop:
     def _check_finite(self, finite: bool) -> None:
         if not finite:
             raise KinemaError(
-                f"the loss is not finite by step {self.step}; start again with a lower --lr, --clip-gradient 1 "
+                f"the loss is not finite by step {self.step}; start again with a "
+                "lower --lr, --clip-gradient 1 "
                 f"or --precision fp32. The last good state, if one was saved, stays in {self.run.path}"
             )
 

@@ -35,12 +35,15 @@ class Facts(NamedTuple):
     fps: float
     size: Size
     codec: str
-    glance: bytes
+    glance: str
+    """In hex."""
 
     @classmethod
     def of(cls, video: Video) -> "Facts":
         index = video.index
-        return cls(index.digest, video.duration, video.fps, video.size, index.codec, bytes(index.glance))
+        return cls(
+            index.digest, video.duration, video.fps, video.size, index.codec, bytes(index.glance).hex()
+        )
 
 
 def find_copies(videos: Mapping[str, Facts]) -> list[list[str]]:
@@ -79,9 +82,9 @@ def _suspects(videos: Mapping[str, Facts]) -> list[str]:
         return []
     from scipy.spatial import KDTree
 
-    glances = np.frombuffer(b"".join(facts.glance for facts in videos.values()), np.uint8).reshape(
-        len(videos), -1
-    )
+    glances = np.frombuffer(
+        bytes.fromhex("".join(facts.glance for facts in videos.values())), np.uint8
+    ).reshape(len(videos), -1)
     lengths = np.log([facts.duration for facts in videos.values()])
     points = np.column_stack([glances / _GLANCE_LEVELS, lengths / _LENGTH_SHARE])
     distances, _ = KDTree(points).query(points, [2], p=np.inf, distance_upper_bound=1.001)

@@ -56,7 +56,8 @@ def compare(
     waiting = [job for job in jobs if not job.run.scores.exists()]
     seconds = _estimate(data, waiting)
     log.info(
-        f"{len(jobs)} runs, {len(jobs) - len(waiting)} of them finished; the rest should take about {clock(seconds)}"
+        f"{len(jobs)} runs, {len(jobs) - len(waiting)} of them finished; the rest "
+        f"should take about {clock(seconds)}"
     )
     if estimate:
         return {"runs": len(jobs), "finished": len(jobs) - len(waiting), "estimated_seconds": seconds}

@@ -101,7 +101,8 @@ def _check_outs(outs: Sequence[str], videos: Sequence[str]) -> None:
         targets = {_target(out, video) for video in videos}
         if out.endswith((".vtt", ".mp4")) and len(targets) < len(videos):
             raise UsageError(
-                f"{out}: each video needs a file of its own; put {_NAME} in it, and give the videos distinct names"
+                f"{out}: each video needs a file of its own; put {_NAME} in it, and "
+                "give the videos distinct names"
             )
         if out.endswith(".mp4") and (taken := next((path for path in targets if path.exists()), None)):
             raise KinemaError(f"{taken}: exists, and a video is never overwritten")

@@ -11,11 +11,11 @@ import numpy as np
 from kinema import machine
 from kinema.clips.batches import TrainingBatches
 from kinema.clips.reader import ClipReader, FrameCache
-from kinema.datasets import Dataset, read_dataset
+from kinema.datasets import read_dataset
 from kinema.datasets.sample import held_out_split
 from kinema.datasets.selection import Selection, for_training
 from kinema.errors import KinemaError, UsageError
-from kinema.files import PathLike, read_json, write_json, write_text
+from kinema.files import PathLike, read_json, write_json
 from kinema.inference.network import torch_engine
 from kinema.inference.recognizer import Recognizer, load, scores_of
 from kinema.inference.scoring import Scorer
@@ -62,9 +62,7 @@ def run_training(
         run.refuse_if_taken("choose another --out, or go on with it with --resume")
     settings = resumed_settings(run, given) if resuming else run_settings(given)
     if resuming and run.scores.exists():
-        _check_same_data(
-            run, data, for_training(read_dataset(data, settings), settings, set(run.read_config()["seen"]))
-        )
+        _chosen_clips(data, run, settings)
         log.info(f"{run.path} is finished already")
         return read_json(run.scores) | {"resumed_from_step": run.read_history()[-1]["step"]}
     if settings.devices > 1 and not processes.started_by_launcher():
@@ -108,15 +106,8 @@ def _holding(run: RunFolder) -> Iterator[None]:
 def _train(
     data: PathLike, run: RunFolder, settings: Settings, runtime: Runtime, cache: FrameCache
 ) -> dict[str, Any]:
-    saved = run.read_config() if run.config.exists() else None
-    parent = None if saved else starting_card(settings)
-    seen = saved["seen"] if saved else [*parent.trained, *parent.leaked] if parent else []
-    dataset = read_dataset(data, settings)
-    selection = for_training(dataset, settings, set(seen))
-    watched, headline = _scored_splits(selection, settings)
-    if saved:
-        _check_same_data(run, data, selection)
-
+    selection, seen = _chosen_clips(data, run, settings)
+    dataset, (watched, headline) = selection.audit.dataset, _scored_splits(selection, settings)
     settings = completed(settings, selection, runtime)
     card = _card(settings, selection, seen)
     model = starting_model(settings, dataset.classes, weights=not run.state.exists())
@@ -130,9 +121,9 @@ def _train(
     resumed_from = loop.step
     runtime.agree(True)  # every process has looked at the folder before the leader writes to it
     if runtime.leads:
-        if not saved:
+        if not run.config.exists():
             run.write_config(settings, data=os.fspath(data), signature=_signature(selection), seen=seen)
-        write_text(run.split, Dataset(dataset.root, selection.samples).table())
+        run.write_data(selection)
     log.info(
         f"Training {settings.model} on {len(batches.samples)} videos of {len(dataset.classes)} classes: "
         f"{settings.epochs} epochs of {batches.steps} steps, {runtime.device.type}, {runtime.precision}"
@@ -183,11 +174,17 @@ def _signature(selection: Selection) -> str:
     return hashlib.sha256(ascii((selection.audit.dataset.classes, listed)).encode()).hexdigest()[:16]
 
 
-def _check_same_data(run: RunFolder, data: PathLike, selection: Selection) -> None:
-    if run.read_config()["signature"] != _signature(selection):
+def _chosen_clips(data: PathLike, run: RunFolder, settings: Settings) -> tuple[Selection, list[str]]:
+    """Also the identities of the clips that the starting weights were trained on."""
+    saved = run.read_config() if run.config.exists() else None
+    parent = None if saved else starting_card(settings)
+    seen = saved["seen"] if saved else [*parent.trained, *parent.leaked] if parent else []
+    selection = for_training(read_dataset(data, settings), settings, set(seen), run.read_videos())
+    if saved and saved["signature"] != _signature(selection):
         raise KinemaError(
             f"cannot resume {run.path}: the videos, labels or split of {data} are not those it began with"
         )
+    return selection, seen
 
 
 def _card(settings: Settings, selection: Selection, seen: list[str]) -> Card:
