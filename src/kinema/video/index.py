@@ -158,7 +158,7 @@ def _index_file(path: str) -> Index:
 
 def look_of(path: str, stream: VideoStream, first: VideoFrame) -> Look:
     turns = round(first.rotation / 90) % 4
-    aspect = stream.sample_aspect_ratio or 1  # near 1 it is only what rounding left of an earlier resize
+    aspect = float(stream.sample_aspect_ratio or 1)  # near 1 it is only the rounding of an earlier resize
     height, width = first.height, max(1, round(first.width * (aspect if abs(aspect - 1) > 0.02 else 1)))
     check_size(path, width, height)
     height, width = (width, height) if turns % 2 else (height, width)
