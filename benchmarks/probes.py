@@ -41,7 +41,7 @@ def peak() -> dict[str, Any]:
     return rates
 
 
-def step(name: str, precision: str, batch: str) -> dict[str, Any]:
+def step(name: str, precision: str, batch: str, repeats: str) -> dict[str, Any]:
     """As the peer measures: forward and backward, then inference, on random clips of the published size."""
     import kinema
     from kinema import recipes
@@ -76,9 +76,9 @@ def step(name: str, precision: str, batch: str) -> dict[str, Any]:
             model.zero_grad()
             logits.float().square().mean().backward()
 
-    train = median_seconds(once) / int(batch)
+    train = median_seconds(once, int(repeats)) / int(batch)
     model.eval()
-    return {"train_s_per_clip": train, "infer_s_per_clip": median_seconds(once) / int(batch)}
+    return {"train_s_per_clip": train, "infer_s_per_clip": median_seconds(once, int(repeats)) / int(batch)}
 
 
 def ghost() -> dict[str, Any]:

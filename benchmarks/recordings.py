@@ -16,7 +16,7 @@ import kinema
 from kinema.video.picture import Pixels, Size
 from kinema.video.writer import write_video
 
-DATA = Path(__file__).parent.parent.parent / "shared/data"
+DATA = Path(__file__).resolve().parent.parent.parent / "shared/data"
 IDLE, IDLE_CLIPS_AN_EVENT = "noFight", 5
 
 

@@ -22,7 +22,7 @@ from typing import Any
 
 import kinema  # but never torch: a child's peak memory counts from its parent's
 
-HERE = Path(__file__).parent
+HERE = Path(__file__).resolve().parent
 PEER_MODELS = "tsn_r50", "tsm_r50", "tanet_r50", "slowonly_r50", "uniformer_s", "mvitv2_s"
 ON_GPU = shutil.which("nvidia-smi") is not None
 PRECISIONS = "bf16", "fp32"
@@ -85,16 +85,18 @@ def steps(options: argparse.Namespace, work: Path) -> Iterator[Row]:
         "Peak MB, baseline / bf16 / fp32",
     ]
     for name in options.models or (*PEER_MODELS, "tea_r50", "tdn_r50", "geodeformer_s"):
-        baseline = partial(probe, "step", name, "plain", batch)
+        baseline = partial(probe, "step", name, "plain", batch, options.repeats)
         if name == "geodeformer_s":
-            baseline = partial(probe, "step", "mvitv2_s", "bf16", batch)
+            baseline = partial(probe, "step", "mvitv2_s", "bf16", batch, options.repeats)
         elif name == "mvitv2_s" and ON_GPU:
-            baseline = partial(probe, "step", name, "torchvision", batch)
+            baseline = partial(probe, "step", name, "torchvision", batch, options.repeats)
         elif name in PEER_MODELS:
-            flags = "--batch-size", batch, "--repeats", 10 if ON_GPU else 2
+            flags = "--batch-size", batch, "--repeats", 10 if ON_GPU else options.repeats
             baseline = partial(measure, options.driver, "step", name, *flags, peer=options.peer)
         found = alternate(
-            options.rounds, peer=baseline, **{p: partial(probe, "step", name, p, batch) for p in PRECISIONS}
+            options.rounds,
+            peer=baseline,
+            **{p: partial(probe, "step", name, p, batch, options.repeats) for p in PRECISIONS},
         )
         ratios = [
             ratio(found["peer"], found[p], f"{job}_s_per_clip")
@@ -113,59 +115,42 @@ def steps(options: argparse.Namespace, work: Path) -> Iterator[Row]:
 
 
 def epochs(options: argparse.Namespace, work: Path) -> Iterator[Row]:
-    """The peer's own work: published input, nothing frozen, its crop and optimiser; mean of 3 epochs."""
+    """The peer's own work for two epochs: published input, nothing frozen, its crop and its optimiser."""
 
     def theirs(data: Path, depth: int, size: int) -> Result:
-        found = measure(
-            options.driver, "train", data, "--depth", depth, "--size", size, "--epochs", 3, peer=options.peer
-        )
-        return found | {"epoch": statistics.mean(epoch["train_s"] for epoch in found["epochs"])}
+        flags = "--depth", depth, "--size", size, "--epochs", 2
+        found = measure(options.driver, "train", data, *flags, peer=options.peer)
+        return found | {"first": found["epochs"][0]["train_s"], "later": found["epochs"][1]["train_s"]}
 
     def ours(data: Path, depth: int, size: int, precision: str) -> Result:
         out = Path(tempfile.mkdtemp(dir=work))
-        same_work = (
-            "--recipe",
-            "tsm_r50-minikinetics",
-            "--model",
-            f"tsm_r{depth}",
-            "--size",
-            size,
-            "--batch-size",
-            8,
-        )
-        found = command(
-            "train", data, "--out", out, *same_work, "--epochs", 3, "--lr", 0.001, "--precision", precision
-        )
-        scores = json.loads((out / "scores.json").read_text())
-        return found | {
-            "epoch": scores["train_seconds"] / 3,
-            "wait": scores["data_wait_seconds"] / scores["train_seconds"],
-        }
+        same_work = "--recipe", "tsm_r50-minikinetics", "--model", f"tsm_r{depth}", "--size", size
+        flags = "--batch-size", 8, "--epochs", 2, "--lr", 0.001, "--precision", precision
+        found = command("train", data, "--out", out, *same_work, *flags)
+        first, later = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
+        waited = later["data_wait_seconds"] / later["seconds"]
+        return found | {"first": first["seconds"], "later": later["seconds"], "wait": waited}
 
+    columns = "Peer, s an epoch", "Second epoch, bf16", "fp32", "First epoch, bf16", "fp32"
     yield [
         "Training",
-        "Peer, s an epoch",
-        "bf16",
-        "fp32",
+        *columns,
         "Whole command, bf16",
         "fp32",
-        "Waiting for data, bf16",
+        "Waiting for data",
         "Peak MB, peer / bf16 / fp32",
     ]
-    for name, depth, size in [("weizmann", 18, 112), ("weizmann", 50, 112), ("fights", 18, 112)]:
-        job = options.shared / "data" / name, depth, 224 if ON_GPU else size
+    for name, depth in ("weizmann", 18), ("weizmann", 50), ("fights", 18):
+        job = options.shared / "data" / name, depth, 224 if ON_GPU else 112
         found = alternate(
             options.rounds, peer=partial(theirs, *job), **{p: partial(ours, *job, p) for p in PRECISIONS}
         )
-        ratios = [ratio(found["peer"], found[p], key) for key in ("epoch", "wall") for p in PRECISIONS]
-        memory = " / ".join(f"{middle(results, 'mb'):.0f}" for results in found.values())
-        yield [
-            f"TSM-R{depth}, {job[2]} px, {name}",
-            f"{middle(found['peer'], 'epoch'):.1f}",
-            *ratios,
-            f"{middle(found['bf16'], 'wait'):.0%}",
-            memory,
+        ratios = [
+            ratio(found["peer"], found[p], key) for key in ("later", "first", "wall") for p in PRECISIONS
         ]
+        memory = " / ".join(f"{middle(results, 'mb'):.0f}" for results in found.values())
+        peer, wait = f"{middle(found['peer'], 'later'):.1f}", f"{middle(found['bf16'], 'wait'):.0%}"
+        yield [f"TSM-R{depth}, {job[2]} px, {name}", peer, *ratios, wait, memory]
 
 
 def predict(options: argparse.Namespace, work: Path) -> Iterator[Row]:
@@ -193,7 +178,7 @@ def predict(options: argparse.Namespace, work: Path) -> Iterator[Row]:
 
 def export(options: argparse.Namespace, work: Path) -> Iterator[Row]:
     """The model alone. Only its classifier is trained, since weights do not change the time."""
-    data, run = options.shared / "data/weizmann", work / "to-export"
+    data, run = options.shared / "data/weizmann/val", work / "to-export"
     command(
         "train",
         data,
@@ -280,6 +265,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=3, help="timed steps in a round, on a CPU")
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--batch-size", type=int)
     parser.add_argument(

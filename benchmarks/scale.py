@@ -65,16 +65,22 @@ def looped(source: Path, target: Path, seconds: float) -> None:
 def timeline(options: argparse.Namespace, work: Path) -> Iterator[Row]:
     yield ["`predict --timeline`, 30 frames a second", "Seconds", "Times real time", "Peak MB"]
     source = Video(options.shared / "data/samples/kinetics/R6llTwEh07w.mp4")
-    for size, minutes in ((720, 1280), 3), ((144, 256), 6), ((144, 256), 60):
+    sparse = "--stride", 4  # these two are about memory
+    for size, minutes, flags in ((720, 1280), 2, ()), ((144, 256), 6, sparse), ((144, 256), 60, sparse):
         frames = zip(np.arange(300) / 30, source.stream(range(300), size), strict=True)
         write_video(work / "once.mp4", frames, 30)
         looped(work / "once.mp4", work / "long.mp4", 60 * minutes)
         found = command(
-            "predict", options.model, work / "long.mp4", "--timeline", "--out", work / "found.json"
+            "predict", options.model, work / "long.mp4", "--timeline", *flags, "--out", work / "found.json"
         )
         assert not json.loads((work / "found.json").read_text())[0]["damaged"]
         speed = 60 * minutes / found["wall"]
-        yield [f"{size[0]}p, {minutes} minutes", f"{found['wall']:.0f}", f"{speed:.1f}", str(found["mb"])]
+        yield [
+            f"{size[0]}p, {minutes} minutes" + ", stride 4 s" * bool(flags),
+            f"{found['wall']:.0f}",
+            f"{speed:.1f}",
+            str(found["mb"]),
+        ]
 
 
 if __name__ == "__main__":
