@@ -37,20 +37,20 @@ def limbs(angles: np.ndarray) -> list[tuple[complex, complex]]:
 def clip(action: str, rng: np.random.Generator) -> Iterator[tuple[float, Pixels]]:
     canvas = 2 * SIDE
     scene = Image.fromarray(rng.integers(20, 130, (4, 4, 3), np.uint8)).resize((canvas, canvas))
-    place, scale = complex(*rng.uniform(0.33, 0.67, 2)) * canvas, rng.uniform(0.18, 0.33) * canvas
+    place, scale = complex(*rng.uniform(0.38, 0.62, 2)) * canvas, rng.uniform(0.25, 0.4) * canvas
     pose, colour = scale * np.exp(1j * rng.uniform(-0.8, 0.8)), tuple(rng.integers(160, 256, 3).tolist())
     phase, pace = rng.uniform(0, 2 * np.pi), rng.uniform(0.45, 0.7)
     for number in range(FRAMES):
         frame = scene.copy()
         for ends in limbs(np.array(ACTIONS[action]) * (1 + np.sin(phase + pace * number)) / 2):
             points = [((place + pose * end).real, (place + pose * end).imag) for end in ends]
-            ImageDraw.Draw(frame).line(points, colour, round(scale / 6))
+            ImageDraw.Draw(frame).line(points, colour, round(scale / 4))
         yield number / FPS, np.asarray(frame.reduce(2))
 
 
 def main(folder: Path) -> None:
     rng = np.random.default_rng(0)
-    for split, count in ("train", 50), ("val", 50):
+    for split, count in ("train", 30), ("val", 40):
         for action in ACTIONS:
             for number in range(count):
                 write_video(folder / split / action / f"{number:02}.mp4", clip(action, rng), FPS)

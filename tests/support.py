@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from kinema.cli import main
+from kinema.video.container import ANY_METADATA
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
@@ -94,10 +95,11 @@ def encode(
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     with av.open(f"file:{path}", "w", options=muxer) as container:
         stream = container.add_stream(codec, rate, options or {})
-        stream.height, stream.width = frames[0].shape[:2]
-        stream.pix_fmt, stream.thread_count = pix_fmt, 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = frames[0].shape[:2]
+        encoder.pix_fmt, encoder.thread_count = pix_fmt, 1
         for name, value in attributes.items():
-            setattr(stream.codec_context, name, value)
+            setattr(encoder, name, value)
         for number, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts, frame.time_base = stamps[number] if stamps else number, Fraction(1, rate)
@@ -108,7 +110,7 @@ def encode(
 
 def front_to_back(path, size):
     """Every frame by the plainest use of PyAV, upright at this size."""
-    with av.open(f"file:{path}", metadata_errors="ignore") as container:
+    with av.open(f"file:{path}", **ANY_METADATA) as container:
         frames = []
         for frame in container.decode(container.streams.video[0]):
             turns = round(frame.rotation / 90) % 4

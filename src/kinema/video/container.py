@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -22,6 +23,8 @@ _FORMATS = (
     "mp3,wav,aac,flac"  # let in only to be told that they hold no video
 )
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
+# PyAV 18 fails on titles that are not UTF-8 unless told otherwise; 19 needs no telling, and takes none.
+ANY_METADATA: dict[str, Any] = {"metadata_errors": "ignore"} if av.__version__.startswith("18.") else {}
 
 
 def status(path: str) -> os.stat_result:
@@ -49,7 +52,7 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
     url = "file:" + os.path.abspath(path)
     opened = False
     try:
-        with av.open(url, options=_OPTIONS, metadata_errors="ignore", timeout=STALL_SECONDS) as container:
+        with av.open(url, options=_OPTIONS, timeout=STALL_SECONDS, **ANY_METADATA) as container:
             opened = True
             streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
             if not streams:
@@ -57,8 +60,8 @@ def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
             stream = streams[0]
             if stream.codec_context is None:
                 raise UnreadableVideo(path, "there is no decoder for its codec")
-            check_size(path, stream.width, stream.height)
-            stream.thread_count = 1  # videos are read side by side, one a worker
+            check_size(path, stream.codec_context.width, stream.codec_context.height)
+            stream.codec_context.thread_count = 1  # videos are read side by side, one a worker
             yield container, stream
     except av.FFmpegError as error:
         cause = "damaged" if opened else "not a video, or its header is damaged"

@@ -96,7 +96,7 @@ def _from_key(
 ) -> Iterator[av.Packet]:
     """Packets from the key frame with this stamp on; none if it cannot be found."""
     # With reordered frames the key's packet may have been read already, as part of the stretch before.
-    if gap > _WORTH_A_SEEK or stream.has_b_frames:
+    if gap > _WORTH_A_SEEK or stream.codec_context.has_b_frames:
         has_no_index = container.format.name.startswith("mpeg")  # so the seek lands only somewhere near
         container.seek(stamp - round(has_no_index / (stream.time_base or 1)), stream=stream)
         feed = packets(path, container, stream)

@@ -180,7 +180,7 @@ def _is_orderly(
         and not first.interlaced_frame  # fields may come as packets of their own
         and min(shown, default=None) == first.pts
         # If frames may be reordered and yet the stamps rise, they may tell only the order of decoding.
-        and not (stream.has_b_frames and shown == sorted(shown))
+        and not (stream.codec_context.has_b_frames and shown == sorted(shown))
     )
 
 

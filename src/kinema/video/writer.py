@@ -33,15 +33,16 @@ def write_video(
     ):
         rate = Fraction(fps).limit_denominator(1001)
         stream = container.add_stream("h264", rate, {"crf": "20", "preset": "veryfast", **(options or {})})
-        stream.pix_fmt, stream.thread_count, stream.colorspace = "yuv420p", 1, _BT601
-        stream.time_base = stream.codec_context.time_base = _TICK
+        encoder = stream.codec_context
+        encoder.pix_fmt, encoder.thread_count, encoder.colorspace = "yuv420p", 1, _BT601
+        stream.time_base = encoder.time_base = _TICK
         if comment:
             container.metadata["comment"] = comment
         sound = _sound(stack, sound_from, container) if sound_from else iter(())
         stamp, heard = -1, 0.0
         for time, pixels in frames:
             if stamp < 0:
-                stream.height, stream.width = pixels.shape[:2]
+                encoder.height, encoder.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format="yuv420p", threads=1)
             frame.pts, frame.time_base = (stamp := max(stamp + 1, round(time / _TICK))), _TICK
             container.mux(_lasting(stream.encode(frame), rate))
@@ -69,7 +70,7 @@ def _sound(stack: ExitStack, path: str, target: OutputContainer) -> Iterator[av.
     if (
         track is None
         or track.codec_context is None
-        or track.codec.canonical_name not in ("aac", "mp3", "opus", "ac3")
+        or track.codec_context.codec.canonical_name not in ("aac", "mp3", "opus", "ac3")
     ):
         return iter(())
     copy = target.add_stream_from_template(track)
