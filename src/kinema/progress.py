@@ -42,7 +42,7 @@ def clock(seconds: float) -> str:
 @contextmanager
 def task(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
     """Yields the function to call after each piece of work."""
-    if _bar_is_showing or not log.isEnabledFor(logging.INFO):
+    if _bar_is_showing or not total or not log.isEnabledFor(logging.INFO):
         yield lambda: None
     elif sys.stderr.isatty():
         with _bar(title, total, done) as advance:
@@ -66,7 +66,15 @@ def _bar(title: str, total: int, done: int) -> Iterator[Callable[[], None]]:
     global _bar_is_showing
     columns = title, progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
     console = Console(stderr=True)
-    with progress.Progress(*columns, "left", console=console, transient=True, refresh_per_second=2) as bar:
+    # Rich would otherwise move results that are printed meanwhile from a pipe onto the terminal.
+    with progress.Progress(
+        *columns,
+        "left",
+        console=console,
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=sys.stdout.isatty(),
+    ) as bar:
         job = bar.add_task(title, total=total, completed=done)
         _bar_is_showing = True
         try:
@@ -84,7 +92,7 @@ def _plain_lines(title: str, total: int, first: int) -> Callable[[], None]:
         done, now = done + 1, time.monotonic()
         if now - last_line >= SECONDS_BETWEEN_LINES:
             last_line = now
-            left = (now - started) / (done - first) * (total - done)
+            left = (now - started) / (done - first) * max(0, total - done)
             log.info(f"{title}: {done}/{total}, {clock(left)} left")
 
     return advance

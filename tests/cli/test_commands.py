@@ -2,6 +2,9 @@
 
 import csv
 import json
+import os
+import pty
+import re
 import shutil
 import subprocess
 import sys
@@ -68,6 +71,15 @@ def test_probabilities_carry_the_temperature(trained, clips):
     ranked = recognizer.predict(clips / "val/left/left-00.mp4", views="1x1")
     expected = torch.softmax(seen[0].mean(1)[0] / 2, 0)
     assert dict(ranked) == pytest.approx(dict(zip(recognizer.classes, expected.tolist(), strict=True)))
+
+
+def test_a_terminal_gets_a_bar_and_results_still_go_to_the_pipe(trained, clips):
+    terminal, its_other_end = pty.openpty()
+    command = [sys.executable, "-m", "kinema", "predict", trained, clips / "val"]
+    environment = os.environ | {"TERM": "xterm"}
+    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=its_other_end, env=environment, check=True)
+    assert len(done.stdout.splitlines()) == 9
+    assert re.search(rb"Predicting.*/9.*left", os.read(terminal, 4000))
 
 
 def test_many_views_run_in_batches_of_one_size(trained, clips):

@@ -198,3 +198,4 @@ def test_mvit_starts_from_torchvisions_cached_file(tmp_path, monkeypatch):
     model = kinema.create_model("geodeformer_s", 5, frames=8, size=112, pretrained=True)
     assert torch.equal(model.stages[7].mlp.fc1.weight, weights["blocks.7.mlp.0.weight"])
     assert model.head.out_features == 5
+    assert torch.equal(kinema.create_model("mvitv2_s", pretrained=True).head.bias, weights["head.1.bias"])

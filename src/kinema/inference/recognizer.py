@@ -25,14 +25,14 @@ from kinema.metrics import Scores
 from kinema.models import build
 from kinema.models.base import VideoModel
 from kinema.models.weights import load_weights
-from kinema.progress import log
+from kinema.progress import log, track
 from kinema.runs.card import Card, weights_file
 from kinema.runs.tensors import read_tensors
 from kinema.runtime import Runtime
 from kinema.settings import DataSettings, MachineSettings, TimelineSettings
 from kinema.video import Video
 from kinema.video.memory import MemoryVideo, arriving
-from kinema.video.scan import Damage, Shown, scan
+from kinema.video.scan import Damage, Shown, claimed_seconds, scan
 
 Footage = Any
 """A path, a `Video`, or frames in memory: uint8 RGB of shape (T, 3, H, W) or (T, H, W, 3)."""
@@ -96,7 +96,11 @@ class Recognizer:
         `settings` are stride, smoothing, shortest and merge_gap in seconds, threshold and background.
         """
         rules, found = Rules.of(self.card, TimelineSettings.parse(settings)), Timeline()
-        found += sorted(segments(self.window_scores(video, rules, fps, found.damaged), self.card, rules))
+        windows_expected = claimed_seconds(os.fspath(video)) / rules.stride if _is_path(video) else 0
+        scored = track(
+            self.window_scores(video, rules, fps, found.damaged), "Scanning", round(windows_expected)
+        )
+        found += sorted(segments(scored, self.card, rules))
         return found
 
     def stream(self, frames: Iterable[Any], fps: float = 30, **settings: Any) -> Iterator[Segment]:
@@ -120,8 +124,9 @@ class Recognizer:
         video = video.path if isinstance(video, Video) else video
 
         def frames() -> Iterator[Shown | Damage]:
-            is_file = isinstance(video, str | os.PathLike)
-            for item in scan(os.fspath(video), size_for) if is_file else arriving(video, fps, size_for):
+            for item in (
+                scan(os.fspath(video), size_for) if _is_path(video) else arriving(video, fps, size_for)
+            ):
                 if isinstance(item, Damage):
                     log.warning(f"{video}: damaged from {item.start:.2f} s to {item.end:.2f} s")
                     (damaged if damaged is not None else []).append(item)
@@ -181,12 +186,16 @@ def scores_of(
     return scores
 
 
+def _is_path(video: Footage) -> bool:
+    return isinstance(video, str | os.PathLike)
+
+
 def _is_many(video: Footage) -> bool:
     return isinstance(video, list | tuple) and bool(video) and isinstance(video[0], str | os.PathLike | Video)
 
 
 def as_source(video: Footage, fps: float) -> Source:
-    if isinstance(video, str | os.PathLike):
+    if _is_path(video):
         return Sample(os.fspath(video))
     if isinstance(video, Video):
         return video

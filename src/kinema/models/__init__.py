@@ -24,13 +24,14 @@ def create_model(
     """A model with its published defaults.
 
     `options` are the command's model settings: frames, size, backbone, head, dropout, drop_path, and
-    deformer as a dict. With `pretrained` it begins from its usual start, under a new classifier.
+    deformer as a dict. With `pretrained` it begins from its usual start. The classifier is new,
+    except that MViTv2 and GeoDeformer with 400 classes keep Kinetics-400's.
     """
     published = recipes.published(name)
     own = {key: value for key, value in published.items() if key in dict(ModelSettings.leaves())}
     model = build(ModelSettings.parse(own | ModelSettings.dotted(options) | {"model": name}), num_classes)
     if pretrained:
-        load_start(model)
+        load_start(model, head=True)
     return model
 
 
@@ -71,8 +72,8 @@ def build(settings: ModelSettings, classes: int) -> VideoModel:
     return model
 
 
-def load_start(model: VideoModel) -> None:
-    start = model.start()
+def load_start(model: VideoModel, *, head: bool = False) -> None:
+    start = {name: tensor for name, tensor in model.start().items() if head or not name.startswith("head.")}
     lacking = [name for name in model.state_dict() if name not in start and model.is_in_start(name)]
     if lacking:
         raise KinemaError(f"the pretrained start lacks {lacking[0]}; its cached file may be the wrong one")

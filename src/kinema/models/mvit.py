@@ -112,7 +112,9 @@ class MViT(VideoModel):
 
         kinetics = MViT_V2_S_Weights.KINETICS400_V1
         fetch = lambda: kinetics.get_state_dict(progress=False, check_hash=True, weights_only=True)  # noqa: E731
-        return taken(self, downloaded(kinetics.url, fetch), _TORCHVISION)
+        published = downloaded(kinetics.url, fetch)
+        head = {f"head.{part}": published[f"head.1.{part}"] for part in ("weight", "bias")}
+        return taken(self, published, _TORCHVISION) | (head if self.head.out_features == 400 else {})
 
 
 class _Stem(nn.Module):

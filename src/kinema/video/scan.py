@@ -56,6 +56,14 @@ def scan(path: str, size_for: Callable[[Size], Size]) -> Iterator[Shown | Damage
             yield Damage(last, max(last, claimed))
 
 
+def claimed_seconds(path: str) -> float:
+    """What the header says, without reading on; 0 if it does not."""
+    if os.path.isdir(path):
+        return Video(path).duration
+    with open_video(path) as (container, _):
+        return (container.duration or 0) / av.time_base
+
+
 def _is_short(stream: VideoStream, path: str) -> bool:
     entries = stream.index_entries
     return not len(entries) or entries[len(entries) - 1].pos >= os.path.getsize(path)

@@ -95,8 +95,8 @@ def _targets(dataset: Dataset, folder: Path) -> dict[str, Path]:
     taken = set()
     for path in dict.fromkeys(sample.path for sample in dataset.samples):
         name = Path(dataset.relative(path) + ("" if path.endswith(".mp4") else ".mp4"))
-        if name.is_absolute() or ".." in name.parts or name in taken:
-            name = Path("elsewhere", hashlib.sha1(os.fsencode(path)).hexdigest()[:10], name.name)
+        if name.is_absolute() or ".." in name.parts or name in taken or not str(name).isprintable():
+            name = Path("elsewhere", hashlib.sha1(os.fsencode(path)).hexdigest()[:12] + ".mp4")
         taken.add(name)
         targets[path] = folder / name
     return targets
