@@ -17,6 +17,13 @@ def own_cache(tmp_path_factory):
     os.environ["KINEMA_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    import torch  # not before the thread count above is set
+
+    torch.manual_seed(0)
+
+
 @pytest.fixture(scope="session")
 def clips(tmp_path_factory):
     """Three classes of generated clips, with 6 to train on and 3 to score each. Not to be changed."""
