@@ -65,8 +65,8 @@ def step(name: str, precision: str, batch: str, repeats: str) -> dict[str, Any]:
         forward = lambda: model(clips)  # noqa: E731
     else:
         Runtime.choose(settings.replace(precision=precision))
-        network = torch.compile(model) if DEVICE == "cuda" else model
-        forward = lambda: network(clips)  # noqa: E731
+        learner = torch.compile(model) if DEVICE == "cuda" else model  # as in a long run
+        forward = lambda: (learner if model.training else model)(clips)  # noqa: E731
     mixed = precision == "bf16" or (DEVICE == "cuda" and precision != "fp32")
 
     def once() -> None:

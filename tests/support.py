@@ -5,6 +5,7 @@ import importlib.util
 import io
 import json
 import os
+import sys
 from fractions import Fraction
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from kinema.video.container import ANY_METADATA
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+KINEMA = [sys.executable, "-m", "kinema"]
 TINY = ["--model", "mvitv2_xs", "--size", "32", "--frames", "4", "--batch-size", "4", "--precision", "fp32"]
 
 

@@ -41,10 +41,11 @@ def memory() -> int:
 def keep_freed_memory() -> None:
     """Stops glibc from handing each large tensor back to the kernel, to fault it in again next step."""
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_max = -1, -4
+        max_fast, trim_threshold, mmap_max = 1, -1, -4
         libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, 2**31 - 1)
+        libc.mallopt(trim_threshold, -1)
+        libc.mallopt(max_fast, 0)  # small freed blocks would stand between the large ones
 
 
 def parallel_map(

@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import kinema
-from support import TINY, refused, run
+from support import KINEMA, TINY, refused, run
 
 KEYS = {"videos", "top1", "top5", "map", "ece", "frame_accuracy", "per_class", "unreadable"}
 
@@ -75,7 +75,7 @@ def test_probabilities_carry_the_temperature(trained, clips):
 
 def test_a_terminal_gets_a_bar_and_results_still_go_to_the_pipe(trained, clips):
     terminal, its_other_end = pty.openpty()
-    command = [sys.executable, "-m", "kinema", "predict", trained, clips / "val"]
+    command = [*KINEMA, "predict", trained, clips / "val"]
     environment = os.environ | {"TERM": "xterm"}
     done = subprocess.run(command, stdout=subprocess.PIPE, stderr=its_other_end, env=environment, check=True)
     assert len(done.stdout.splitlines()) == 9

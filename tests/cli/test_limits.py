@@ -3,13 +3,12 @@
 import resource
 import struct
 import subprocess
-import sys
 import zlib
 
 import numpy as np
 import pytest
 
-from support import encode
+from support import KINEMA, encode
 
 
 def capped(*arguments):
@@ -17,9 +16,7 @@ def capped(*arguments):
         resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
         resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 
-    done = subprocess.run(
-        [sys.executable, "-m", "kinema", *arguments], capture_output=True, text=True, preexec_fn=cap
-    )
+    done = subprocess.run([*KINEMA, *arguments], capture_output=True, text=True, preexec_fn=cap)
     assert done.returncode in (1, 2)
     assert "Traceback" not in done.stderr
     return done.stdout + done.stderr

@@ -1,5 +1,7 @@
 """One walk over the model list."""
 
+from contextlib import nullcontext
+
 import pytest
 import torch
 from torch.nn import functional as F
@@ -102,7 +104,8 @@ def test_each_family_fits_a_few_real_clips(name):
 
 
 @pytest.mark.parametrize("name", ["tsm_r18", "geodeformer_xs"])
-def test_checkpointing_changes_neither_gradients_nor_statistics(name):
+def test_checkpointing_changes_neither_gradients_nor_statistics(name, monkeypatch):
+    monkeypatch.setattr("kinema.models.base.recomputing", nullcontext)  # its hooks would hide those below
     results, clips = [], random_clips(name)
     for checkpointing in (False, True):
         model = small(name, drop_path=0.3)

@@ -1,12 +1,15 @@
 """The CPU's faster ways against torch's own."""
 
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from torch.nn import functional as F
 
 import kinema
-from kinema.models.kernels import linear, volume_depthwise
+from kinema.models.depthwise import depthwise
+from kinema.models.kernels import linear
+from kinema.models.layers import ConvNorm
 
 
 def assert_same_with_gradients(ours, theirs, inputs):
@@ -24,7 +27,29 @@ def test_depthwise_convolution(kernel, stride, shape):
     plain = F.conv3d(grid.movedim(-1, 1), weight, bias, (1, stride, stride), kernel // 2, 1, 16).movedim(
         1, -1
     )
-    assert_same_with_gradients(volume_depthwise(*inputs, stride), plain, inputs)
+    assert_same_with_gradients(depthwise(*inputs, stride), plain, inputs)
+
+
+@given(st.sampled_from([1, 2]), st.tuples(*[st.integers(1, 7)] * 4))
+def test_depthwise_convolution_of_frames(stride, shape):
+    torch.manual_seed(0)
+    inputs = [torch.randn(size, requires_grad=True) for size in [(*shape, 16), (16, 1, 3, 3), (16,)]]
+    grid, weight, bias = inputs
+    plain = F.conv3d(grid.movedim(-1, 1), weight[:, :, None], bias, (1, stride, stride), (0, 1, 1), 1, 16)
+    assert_same_with_gradients(depthwise(*inputs, stride), plain.movedim(1, -1), inputs)
+
+
+@pytest.mark.parametrize("training", [True, False])
+@pytest.mark.parametrize("stride", [1, 2])
+def test_wide_convolutions_in_bfloat16(stride, training):
+    layer = ConvNorm(24, 512, 3, stride, relu=False, bias=not training).train(training)
+    grid = torch.randn(2, 3, 5, 4, 24, requires_grad=True)
+    exact = layer(grid)
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = layer(grid).float()
+    inputs, slope = [grid, *layer.parameters()], torch.randn_like(exact)
+    for ours, theirs in zip(*(torch.autograd.grad(y, inputs, slope) for y in (mixed, exact)), strict=True):
+        assert (ours - theirs).norm() < 0.02 * theirs.norm()
 
 
 def test_linear():
@@ -37,5 +62,14 @@ def test_bfloat16_stays_near_float32():
         torch.manual_seed(0)
         model, clips = kinema.create_model(name, 10, frames=4, size=64).eval(), torch.randn(2, 4, 3, 64, 64)
         exact = model(clips)
-        with torch.autocast("cpu", torch.bfloat16):
-            assert (model(clips) - exact).abs().max() < 0.05 * exact.abs().max()
+        for learning in (True, False):
+            with torch.autocast("cpu", torch.bfloat16), torch.set_grad_enabled(learning):
+                assert (model(clips) - exact).abs().max() < 0.05 * exact.abs().max()
+
+
+def test_tanets_filter_has_the_gradients_of_its_formula(monkeypatch):
+    module = kinema.create_model("tanet_r50", frames=4).blocks[0][0].after
+    grid = torch.randn(2, 4, 3, 5, 64, requires_grad=True)
+    ours = module(grid)
+    monkeypatch.setattr("kinema.models.tanet.eager_on_cpu", lambda grid: False)
+    assert_same_with_gradients(ours, module(grid), [grid, *module.parameters()])

@@ -6,7 +6,6 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
 
 import pytest
@@ -16,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import kinema
 from kinema.runs.folder import RunFolder
 from kinema.training.step import Stepper
-from support import TINY, refused, run
+from support import KINEMA, TINY, refused, run
 
 FLAGS = [
     *TINY,
@@ -96,19 +95,7 @@ def test_each_family_resumes_exactly_in_the_machines_precision(name, clips, tmp_
 
 
 def test_killed_again_and_again_it_ends_the_same(unbroken, clips, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "kinema",
-        "train",
-        clips,
-        "--out",
-        tmp_path,
-        *FLAGS,
-        "--resume",
-        "--save-every",
-        "0",
-    ]
+    command = [*KINEMA, "train", clips, "--out", tmp_path, *FLAGS, "--resume", "--save-every", "0"]
     state, kills = tmp_path / "state.safetensors", 0
     for wait_for_save in (False, True):
         before = state.exists() and state.stat().st_mtime_ns

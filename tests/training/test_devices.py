@@ -3,14 +3,13 @@
 import json
 import os
 import subprocess
-import sys
 
 import pytest
 import torch
 
 import kinema
 from kinema.settings import MODELS
-from support import TINY, refused, run
+from support import KINEMA, TINY, refused, run
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
 
@@ -70,18 +69,7 @@ def test_training_lowers_the_loss(flags, clips, tmp_path):
 
 @pytest.mark.sweep
 def test_a_machine_without_a_compiler_still_trains(clips, tmp_path):
-    command = [
-        sys.executable,
-        "-m",
-        "kinema",
-        "train",
-        clips,
-        "--out",
-        tmp_path / "run",
-        *TINY,
-        "--epochs",
-        "1",
-    ]
+    command = [*KINEMA, "train", clips, "--out", tmp_path / "run", *TINY, "--epochs", "1"]
     bare = {"CXX": str(tmp_path / "none"), "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
     done = subprocess.run(
         [*command, "--compile", "on", "--device", "cpu"],

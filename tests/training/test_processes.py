@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from support import TINY, run
+from support import KINEMA, TINY, run
 
 # Without the mixing of scenes, which stays within each process's share.
 FLAGS = [*TINY, "--batch-size", "5", "--optimizer", "sgd", "--lr", "0.03", "--augment.scene-swap", "0"]
@@ -78,20 +78,7 @@ def test_two_nodes_under_torchrun(alone, clips, tmp_path):
 
 def started(clips, folder, *flags):
     """A job of two processes, once it has saved for the first time."""
-    command = [
-        sys.executable,
-        "-m",
-        "kinema",
-        "train",
-        clips,
-        "--out",
-        folder,
-        *FLAGS,
-        "--devices",
-        "2",
-        "--save-every",
-        "0",
-    ]
+    command = [*KINEMA, "train", clips, "--out", folder, *FLAGS, "--devices", "2", "--save-every", "0"]
     job = subprocess.Popen([*command, *flags], stderr=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     while job.poll() is None and not (folder / "state.safetensors").exists():
         time.sleep(0.005)

@@ -16,7 +16,9 @@ from torch.utils.checkpoint import checkpoint
 
 from kinema.errors import UsageError
 from kinema.models.deformer import Deformer, Grid
+from kinema.models.kernels import eager_on_cpu
 from kinema.models.layers import without_autocast
+from kinema.models.recompute import recomputing
 from kinema.settings import DeformerSettings
 
 Rules = Sequence[tuple[str, str]]
@@ -69,6 +71,11 @@ class VideoModel(nn.Module):
         """(B, steps, width): a vector for each step in time, or one alone under a class token."""
         if clips.ndim != 5 or clips.shape[2] != 3:
             raise ValueError(f"clips must have shape (B, T, 3, H, W), not {tuple(clips.shape)}")
+        learns_on_cpu = self.training and torch.is_grad_enabled() and eager_on_cpu(clips)
+        with recomputing() if learns_on_cpu and not self.checkpointing else nullcontext():
+            return self.pool(self._through_stages(clips, tap))
+
+    def _through_stages(self, clips: Tensor, tap: Tap | None) -> Features:
         features = self.stem(clips.permute(0, 1, 3, 4, 2).contiguous())
         for number, stage in enumerate(self.stages):
             features = self._run(stage, features)
@@ -76,7 +83,7 @@ class VideoModel(nn.Module):
             if str(number) in self.deformers:
                 grid = self._run(self.deformers[str(number)], grid, features.attention)
             features = Features(tap(number, grid) if tap else grid, features.carried)
-        return self.pool(features)
+        return features
 
     def forward_head(self, vectors: Tensor) -> Tensor:
         if self.dropout_per_frame:

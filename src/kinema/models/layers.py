@@ -6,7 +6,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.kernels import linear, prefers_plain_attention, volume_depthwise
+from kinema.models.convolution import convolution, finished
+from kinema.models.depthwise import depthwise
+from kinema.models.kernels import linear, prefers_plain_attention
+from kinema.models.recompute import cheaply, norm_and_relu
 
 
 def as_images(grid: Tensor) -> Tensor:
@@ -48,15 +51,14 @@ class ConvNorm(nn.Module):
         self.conv.weight.data = self.conv.weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, grid: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        conv = self.conv
-        if self.bn.training or isinstance(self.bn, nn.Identity):
-            images = self.bn(conv(as_images(grid)))
-        else:
-            images = F.conv2d(as_images(grid), *self.folded(), conv.stride, conv.padding)
-        # In place here, on the convolution's own output: on a view of it autograd would copy.
-        if shortcut is not None:
-            images = images.add_(as_images(shortcut))
-        return as_grid(images.relu_() if self.relu else images, grid)
+        conv, images = self.conv, as_images(grid)
+        shortcut = None if shortcut is None else as_images(shortcut)
+        if not (self.bn.training or isinstance(self.bn, nn.Identity)):
+            return as_grid(convolution(conv, images, *self.folded(), shortcut, self.relu), grid)
+        raw = convolution(conv, images, conv.weight, conv.bias)
+        if self.relu and shortcut is None:
+            return as_grid(norm_and_relu(self.bn, raw), grid)
+        return as_grid(finished(self.bn(raw), shortcut, self.relu), grid)
 
     def fold(self) -> None:
         """Makes the two layers one for good, as for export."""
@@ -88,7 +90,7 @@ class FrameDepthwise(nn.Conv2d):
         super().__init__(channels, channels, 3, stride, 1, groups=channels, bias=bias)
 
     def forward(self, grid: Tensor) -> Tensor:
-        return as_grid(super().forward(as_images(grid)), grid)
+        return depthwise(grid, self.weight, self.bias, self.stride[-1])
 
 
 class TemporalFilter(nn.Module):
@@ -120,12 +122,17 @@ class VolumeDepthwise(nn.Conv3d):
 
     def forward(self, grid: Tensor) -> Tensor:
         weight = self.weight.repeat(grid.shape[-1] // self.in_channels, 1, 1, 1, 1)
-        return volume_depthwise(grid, weight, self.bias, self.stride[-1])
+        return depthwise(grid, weight, self.bias, self.stride[-1])
 
 
 class Linear(nn.Linear):
     def forward(self, rows: Tensor) -> Tensor:
         return linear(rows, self.weight, self.bias)
+
+
+class LayerNorm(nn.LayerNorm):
+    def forward(self, tokens: Tensor) -> Tensor:
+        return cheaply(super().forward, tokens)
 
 
 class Mlp(nn.Module):
@@ -134,7 +141,7 @@ class Mlp(nn.Module):
         self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.fc2(F.gelu(self.fc1(tokens)))
+        return self.fc2(cheaply(F.gelu, self.fc1(tokens)))
 
 
 class SelfAttention(nn.Module):

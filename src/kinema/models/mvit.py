@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from kinema.errors import KinemaError, UsageError
 from kinema.models.base import Features, Rules, VideoModel, Weights
 from kinema.models.deformer import Deformer, Grid
-from kinema.models.layers import Linear, Mlp, PerFrame, Residual, VolumeConv, drop_rates
+from kinema.models.layers import LayerNorm, Linear, Mlp, PerFrame, Residual, VolumeConv, drop_rates
 from kinema.models.layouts import downloaded, taken
 from kinema.models.pooled_attention import PooledAttention, resized_table
 from kinema.settings import DeformerSettings
@@ -131,8 +131,8 @@ class _Stem(nn.Module):
 class _Block(nn.Module):
     def __init__(self, inputs: int, width: int, attention: PooledAttention, drop_path: float) -> None:
         super().__init__()
-        self.norm1, self.attn = nn.LayerNorm(inputs, 1e-6), attention
-        self.norm2, self.mlp, self.add = nn.LayerNorm(width, 1e-6), Mlp(width), Residual(drop_path)
+        self.norm1, self.attn = LayerNorm(inputs, 1e-6), attention
+        self.norm2, self.mlp, self.add = LayerNorm(width, 1e-6), Mlp(width), Residual(drop_path)
         self.proj = Linear(inputs, width) if inputs != width else None
         self.shrink = PerFrame(nn.MaxPool2d(3, 2, 1))
 

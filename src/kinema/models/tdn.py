@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from kinema.models.base import Features, Weights
 from kinema.models.layers import ConvNorm, PerFrame, TemporalFilter, as_grid, as_images
 from kinema.models.layouts import taken, timm_weights
+from kinema.models.recompute import cheaply
 from kinema.models.resnet import IMAGENET, Bottleneck, ResNet, authors_layouts, make_blocks, make_stem
 from kinema.models.tea import Excitation
 
@@ -55,6 +56,12 @@ def _resized(grid: Tensor, like: Tensor) -> Tensor:
     return as_grid(F.interpolate(as_images(grid), like.shape[2:4]), grid)
 
 
+def _halved(clips: Tensor) -> Tensor:
+    """Means of 2×2 pixels. Over three colours, a pooling layer takes five times as long."""
+    rows = clips[:, :, :-1:2] + clips[:, :, 1::2]
+    return (rows[:, :, :, :-1:2] + rows[:, :, :, 1::2]) / 4
+
+
 def _blend(middle: Tensor, differences: Tensor, share: float) -> Tensor:
     return torch.lerp(middle, _resized(differences, middle).to(middle.dtype), share)
 
@@ -69,7 +76,7 @@ class _Stem(nn.Module):
         if clips.shape[1] % 5:
             raise ValueError(f"TDN takes five frames a segment, so not {clips.shape[1]} frames")
         # Pooling is linear, so it can come before the subtraction and leave it a quarter of the work.
-        halved = as_grid(F.avg_pool2d(as_images(clips), 2), clips).unflatten(1, (-1, 5))
+        halved = _halved(clips).unflatten(1, (-1, 5))
         steps = (halved[:, :, 1:] - halved[:, :, :-1]).permute(0, 1, 3, 4, 2, 5).flatten(4)
         differences = self.differences(steps)
         return Features(
@@ -99,7 +106,7 @@ class _LongTermExcitation(Excitation):
         transformed = self.conv2(squeezed)
         to_last = F.pad(transformed[:, :-1] - squeezed[:, 1:], (0, 0, 0, 0, 0, 0, 1, 0))
         gates = self._gate(self.to_next(squeezed, transformed)) + self._gate(to_last)
-        return grid * ((gates + 1) / 2)
+        return cheaply(torch.mul, grid, (gates + 1) / 2)
 
     def _gate(self, difference: Tensor) -> Tensor:
         halved = self.halve(difference) if min(difference.shape[2:4]) > 1 else difference

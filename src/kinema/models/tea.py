@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kinema.models.layers import ConvNorm, FrameDepthwise, PerFrame, TemporalFilter
+from kinema.models.recompute import cheaply
 from kinema.models.resnet import Block, ResNet, authors_layouts
 
 
@@ -39,7 +40,7 @@ class MotionExcitation(Excitation):
     def forward(self, grid: Tensor) -> Tensor:
         squeezed = self.conv1(grid)
         motion = self.to_next(squeezed, self.conv2(squeezed)).mean((2, 3), keepdim=True)
-        return grid * (torch.sigmoid(self.conv3(motion)) + 0.5)
+        return cheaply(torch.mul, grid, torch.sigmoid(self.conv3(motion)) + 0.5)
 
 
 class TeaBlock(Block):

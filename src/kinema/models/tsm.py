@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from kinema.models.layers import in_time
+from kinema.models.recompute import cheaply
 from kinema.models.resnet import ResNet, authors_layouts
 from kinema.models.tsn import MMACTION2
 
@@ -29,7 +30,7 @@ class TSM(ResNet):
 class TemporalShift(nn.Module):
     def forward(self, grid: Tensor) -> Tensor:
         if not torch.compiler.is_compiling():
-            return _Shift.apply(grid)
+            return cheaply(_Shift.apply, grid)
         fold = grid.shape[-1] // 8  # compilers and exporters want it without writes in place
         parts = in_time(grid[..., :fold], 1), in_time(grid[..., fold : 2 * fold], -1), grid[..., 2 * fold :]
         return torch.cat(parts, -1)

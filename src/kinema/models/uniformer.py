@@ -10,7 +10,16 @@ from torch import Tensor, nn
 
 from kinema.models.base import Features, Stage, Stem, VideoModel, Weights
 from kinema.models.checkpoints import read_checkpoint
-from kinema.models.layers import Linear, Mlp, Residual, SelfAttention, VolumeConv, VolumeDepthwise, drop_rates
+from kinema.models.layers import (
+    LayerNorm,
+    Linear,
+    Mlp,
+    Residual,
+    SelfAttention,
+    VolumeConv,
+    VolumeDepthwise,
+    drop_rates,
+)
 from kinema.models.layouts import downloaded, inflated, numbered_from, taken
 
 WIDTHS, DEPTHS = (64, 128, 320, 512), (3, 4, 8, 3)
@@ -105,7 +114,7 @@ class _LocalBlock(_Block):
 
 class _GlobalBlock(_Block):
     def __init__(self, width: int, drop_path: float) -> None:
-        super().__init__(width, drop_path, nn.LayerNorm(width, 1e-6), nn.LayerNorm(width, 1e-6))
+        super().__init__(width, drop_path, LayerNorm(width, 1e-6), LayerNorm(width, 1e-6))
         self.attn = SelfAttention(width, width // 64)
 
     def mix(self, grid: Tensor) -> Tensor:

@@ -1,0 +1,73 @@
+"""Depthwise convolutions, whose backward pass in torch is many times slower on a CPU than it need be."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight, conv3d_weight
+
+from kinema.models.kernels import as_autocast, eager_on_cpu
+
+
+def depthwise(grid: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+    """Of a (B, T, H, W, C) grid, strided in space and padded to keep its size.
+
+    `weight` is (C, 1, k, k, k), or (C, 1, k, k) for each frame alone.
+    """
+    if not (eager_on_cpu(grid) and torch.is_grad_enabled()):
+        return _convolved(grid, weight, bias, stride)
+    return _Depthwise.apply(*as_autocast(grid, weight, bias), stride)
+
+
+def _convolved(grid: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+    padding, channels = weight.shape[-1] // 2, len(weight)
+    if weight.ndim == 4:
+        frames = F.conv2d(grid.flatten(0, 1).permute(0, 3, 1, 2), weight, bias, stride, padding, 1, channels)
+        return frames.permute(0, 2, 3, 1).unflatten(0, (-1, grid.shape[1]))
+    volume = grid.contiguous().permute(0, 4, 1, 2, 3)
+    return F.conv3d(volume, weight, bias, (1, stride, stride), padding, 1, channels).permute(0, 2, 3, 4, 1)
+
+
+class _Depthwise(torch.autograd.Function):
+    """oneDNN has tuned kernels for the forward pass and for the weights' gradient in 2D: use only those."""
+
+    @staticmethod
+    def forward(ctx: Any, grid: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
+        ctx.save_for_backward(grid, weight)
+        ctx.stride = stride
+        return _convolved(grid, weight, bias, stride)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        grid, weight = ctx.saved_tensors
+        spread = gradient  # with zeros between its places, as if the stride had been 1
+        if ctx.stride > 1:
+            spread = grid.new_zeros(grid.shape)
+            spread[:, :, :: ctx.stride, :: ctx.stride] = gradient
+        for_grid, for_weight, for_bias, _ = ctx.needs_input_grad
+        return (
+            _convolved(spread, weight.flip(*range(2, weight.ndim)), None, 1) if for_grid else None,
+            _weight_gradient(grid, spread, weight) if for_weight else None,
+            gradient.sum((0, 1, 2, 3)) if for_bias else None,
+            None,
+        )
+
+
+def _weight_gradient(grid: Tensor, gradient: Tensor, weight: Tensor) -> Tensor:
+    channels, kernel = len(weight), weight.shape[-1]
+
+    def in_space(frames: Tensor, slopes: Tensor) -> Tensor:
+        frames, slopes = frames.permute(0, 3, 1, 2), slopes.permute(0, 3, 1, 2)
+        return conv2d_weight(frames, (channels, 1, kernel, kernel), slopes, 1, kernel // 2, 1, channels)
+
+    if weight.ndim == 4:
+        return in_space(grid.flatten(0, 1), gradient.flatten(0, 1))
+    if kernel != 3:  # no tuned kernel at all, and the general one is slower in bfloat16
+        exact = torch.promote_types(grid.dtype, torch.float32)
+        volume, slopes = (part.to(exact).contiguous().permute(0, 4, 1, 2, 3) for part in (grid, gradient))
+        return conv3d_weight(volume, weight.shape, slopes, 1, kernel // 2, 1, channels)
+    # All clips' frames in one row, a zero frame before each clip, so that a step in time is a slice.
+    frames, slopes = (F.pad(part, (0, 0, 0, 0, 0, 0, 1, 0)).flatten(0, 1) for part in (grid, gradient))
+    pairs = (frames[:-1], slopes[1:]), (frames, slopes), (frames[1:], slopes[:-1])
+    return torch.stack([in_space(*pair) for pair in pairs], 2)
