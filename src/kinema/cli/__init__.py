@@ -1,5 +1,7 @@
 """The `kinema` command: flags in, text out."""
 
+import atexit
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +14,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     from kinema.cli import commands
     from kinema.cli.flags import parse
 
+    if argv is None:  # the process ends with the command, and need not sift torch's objects on the way out
+        atexit.register(gc.freeze)
     try:
         arguments = parse(sys.argv[1:] if argv is None else list(argv))
         return getattr(commands, arguments.pop("command") + "_command")(**arguments) or 0

@@ -24,7 +24,7 @@ from kinema.inference.windows import windows
 from kinema.metrics import Scores
 from kinema.models import build
 from kinema.models.base import VideoModel
-from kinema.models.weights import load_weights
+from kinema.models.weights import WithoutRandomStart, load_weights
 from kinema.progress import log, track
 from kinema.runs.card import Card, weights_file
 from kinema.runs.tensors import read_tensors
@@ -219,7 +219,7 @@ def load_on(model: Path, runtime: Runtime) -> Recognizer:
         return Recognizer(card, runtime, engine)
     weights, document = read_tensors(path)
     card = Card.stored(document, path)
-    with torch.random.fork_rng(devices=[]):  # loading leaves the caller's random stream as it was
+    with torch.random.fork_rng(devices=[]), WithoutRandomStart():  # the caller's random stream stays as it is
         network = build(card.clip, len(card.classes))
     load_weights(network, weights, origin=str(path))
     return Recognizer(card, runtime, network.eval())

@@ -53,7 +53,7 @@ def cheaply(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     return _forgotten(result, function, *inputs) if _applies_to(result) else result
 
 
-def norm_and_relu(norm: nn.Module, raw: Tensor) -> Tensor:
+def norm_and_relu(norm: nn.BatchNorm2d, raw: Tensor) -> Tensor:
     """Likewise for batch norm and a ReLU; the second time, the batch's statistics are known."""
     normed = norm(raw)
     node: Any = normed.grad_fn if _applies_to(normed) else None

@@ -4,6 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
 from kinema.errors import KinemaError, some
 from kinema.files import PathLike
 from kinema.models.base import VideoModel, Weights
@@ -11,6 +14,17 @@ from kinema.models.checkpoints import read_checkpoint, unwrapped
 from kinema.models.layouts import renamed, same_but_for_ones
 
 _COUNTER = "num_batches_tracked"  # old files lack it, and nothing reads it
+
+
+class WithoutRandomStart(TorchFunctionMode):
+    """Around the building of a model that is about to be loaded: zeros, since drawing takes most of the time."""
+
+    _DRAWS = (Tensor.normal_, Tensor.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function in self._DRAWS:
+            return nn.init.zeros_(args[0] if args else kwargs["tensor"])
+        return function(*args, **kwargs or {})
 
 
 def load_weights(

@@ -46,13 +46,16 @@ def check_size(path: str, width: int, height: int) -> None:
 
 
 @contextmanager
-def open_video(path: str) -> Iterator[tuple[InputContainer, VideoStream]]:
-    """The first video stream that is no cover picture. FFmpeg's errors in the block name the file."""
+def open_video(path: str, *, probe: bool = True) -> Iterator[tuple[InputContainer, VideoStream]]:
+    """The first video stream that is no cover picture. FFmpeg's errors in the block name the file.
+
+    Without `probe`, FFmpeg does not decode the first frames to learn about the streams.
+    """
     status(path)
     url = "file:" + os.path.abspath(path)
-    opened = False
+    options, opened = _OPTIONS if probe else _OPTIONS | {"codec_whitelist": "none"}, False
     try:
-        with av.open(url, options=_OPTIONS, timeout=STALL_SECONDS, **ANY_METADATA) as container:
+        with av.open(url, options=options, timeout=STALL_SECONDS, **ANY_METADATA) as container:
             opened = True
             streams = [s for s in container.streams.video if not s.disposition & Disposition.attached_pic]
             if not streams:

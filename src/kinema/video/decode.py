@@ -51,7 +51,8 @@ def _from_the_start(path: str, index: Index, wanted: Sequence[int]) -> Iterator[
 def _by_seeking(path: str, index: Index, wanted: Sequence[int]) -> Iterator[VideoFrame]:
     """Stops early, without an error, when the file does not behave as its index says."""
     assert index.stamps is not None and index.keys is not None
-    with open_video(path) as (container, stream):
+    # H.264 describes itself, and the index has seen the rest.
+    with open_video(path, probe=index.codec != "h264") as (container, stream):
         feed, position = packets(path, container, stream), 0
         stretches = _stretches(index.keys, wanted)
         if index.codec == "mpeg4" and stretches[0][0]:

@@ -21,8 +21,8 @@ from kinema.video.index import ORIGIN_TAG
 from kinema.video.picture import Size
 from kinema.video.writer import write_video
 
-# Any frame is at most three steps from a key frame, and none waits for a later one.
-_X264 = {"g": "4", "bf": "0", "crf": "21", "tune": "fastdecode"}
+# Any frame is at most two steps from a key frame, and none waits for a later one.
+_X264 = {"g": "3", "bf": "0", "crf": "21", "tune": "fastdecode"}
 _TRIAL_VIDEOS, _TRIAL_FRAMES = 8, 24
 
 
