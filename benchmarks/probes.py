@@ -45,7 +45,6 @@ def step(name: str, precision: str, batch: str, repeats: str) -> dict[str, Any]:
     """As the peer measures: forward and backward, then inference, on random clips of the published size."""
     import kinema
     from kinema import recipes
-    from kinema.runtime import Runtime
     from kinema.settings import Settings
 
     settings = Settings.parse(recipes.published(name) | {"model": name})
@@ -64,10 +63,9 @@ def step(name: str, precision: str, batch: str, repeats: str) -> dict[str, Any]:
         model, clips = mvit_v2_s().to(DEVICE), clips.transpose(1, 2).contiguous()
         forward = lambda: model(clips)  # noqa: E731
     else:
-        Runtime.choose(settings.replace(precision=precision))
-        learner = torch.compile(model) if DEVICE == "cuda" else model  # as in a long run
+        learner = torch.compile(model) if DEVICE == "cuda" or precision == "compiled" else model
         forward = lambda: (learner if model.training else model)(clips)  # noqa: E731
-    mixed = precision == "bf16" or (DEVICE == "cuda" and precision != "fp32")
+    mixed = precision in ("bf16", "compiled") or (DEVICE == "cuda" and precision != "fp32")
 
     def once() -> None:
         with torch.set_grad_enabled(model.training), torch.autocast(DEVICE, torch.bfloat16, enabled=mixed):

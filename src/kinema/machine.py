@@ -7,6 +7,7 @@ import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -38,14 +39,24 @@ def memory() -> int:
     return min([psutil.virtual_memory().available, *limits])
 
 
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+@cache
 def keep_freed_memory() -> None:
     """Stops glibc from handing each large tensor back to the kernel, to fault it in again next step."""
-    if platform.libc_ver()[0] == "glibc":
+    if libc := _glibc():
         max_fast, trim_threshold, mmap_max = 1, -1, -4
-        libc = ctypes.CDLL(None)
         libc.mallopt(mmap_max, 0)
         libc.mallopt(trim_threshold, -1)
         libc.mallopt(max_fast, 0)  # small freed blocks would stand between the large ones
+
+
+def return_freed_memory() -> None:
+    if libc := _glibc():
+        libc.malloc_trim(0)
 
 
 def parallel_map(

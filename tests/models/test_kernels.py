@@ -52,6 +52,21 @@ def test_wide_convolutions_in_bfloat16(stride, training):
         assert (ours - theirs).norm() < 0.02 * theirs.norm()
 
 
+@given(
+    st.sampled_from([(3, 1), 3]),
+    st.sampled_from([6, 26, 32]),
+    st.booleans(),
+    st.tuples(*[st.integers(2, 5)] * 4),
+)
+def test_a_convolution_with_its_norm(kernel, channels, with_shortcut, shape):
+    torch.manual_seed(0)
+    layer, grid = ConvNorm(8, channels, kernel), torch.randn(*shape, 8, requires_grad=True)
+    shortcut = torch.randn(*shape, channels) * with_shortcut
+    plain = layer.bn(layer.conv(grid.flatten(0, 1).movedim(-1, 1))).movedim(1, -1).view_as(shortcut)
+    ours = layer(grid, shortcut if with_shortcut else None)
+    assert_same_with_gradients(ours, F.relu(plain + shortcut), [grid, *layer.parameters()])
+
+
 def test_linear():
     inputs = [torch.randn(size, requires_grad=True) for size in [(2, 3, 10, 11, 8), (5, 8), (5,)]]
     assert_same_with_gradients(linear(*inputs), F.linear(*inputs), inputs)

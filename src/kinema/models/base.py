@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
+from kinema import machine
 from kinema.errors import UsageError
 from kinema.models.deformer import Deformer, Grid
 from kinema.models.kernels import eager_on_cpu
@@ -71,8 +72,10 @@ class VideoModel(nn.Module):
         """(B, steps, width): a vector for each step in time, or one alone under a class token."""
         if clips.ndim != 5 or clips.shape[2] != 3:
             raise ValueError(f"clips must have shape (B, T, 3, H, W), not {tuple(clips.shape)}")
-        learns_on_cpu = self.training and torch.is_grad_enabled() and eager_on_cpu(clips)
-        with recomputing() if learns_on_cpu and not self.checkpointing else nullcontext():
+        if on_cpu := eager_on_cpu(clips):
+            machine.keep_freed_memory()  # also in a loop that is not Kinema's
+        learns = self.training and torch.is_grad_enabled()
+        with recomputing() if on_cpu and learns and not self.checkpointing else nullcontext():
             return self.pool(self._through_stages(clips, tap))
 
     def _through_stages(self, clips: Tensor, tap: Tap | None) -> Features:

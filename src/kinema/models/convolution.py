@@ -1,14 +1,13 @@
-"""A 2D convolution with its shortcut and ReLU, by the quickest way that a CPU with bfloat16 has."""
+"""A 2D convolution with its shortcut and ReLU, by the quickest way that a CPU has."""
 
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.grad import conv2d_weight
 
 from kinema.models.kernels import as_autocast, eager_on_cpu
-
-_WIDE = 512  # from here on, one matrix product finds the weights' gradient up to twice as fast as oneDNN
 
 
 def convolution(
@@ -21,18 +20,17 @@ def convolution(
 ) -> Tensor:
     """With the layer's stride and padding, but the given weights."""
     stride, padding = layer.stride, layer.padding
-    if _in_native_bfloat16(images):
+    if eager_on_cpu(images):
         images, weight, bias = as_autocast(images, weight, bias)
-        learns = torch.is_grad_enabled() and any(
-            part is not None and part.requires_grad for part in (images, weight, bias, shortcut)
-        )
-        if relu and not learns and (shortcut is None or shortcut.dtype == images.dtype):
+        parts = [part for part in (images, weight, bias, shortcut) if part is not None]
+        if torch.is_grad_enabled() and any(part.requires_grad for part in parts):
+            if weight.requires_grad and _learns_slowly(weight):
+                return finished(_ByPatches.apply(images, weight, bias, stride, padding), shortcut, relu)
+        elif relu and all(map(_is_native_bfloat16, parts)):  # in float32, fusing gains nothing
             fused, shape = torch.ops.mkldnn._convolution_pointwise, (padding, stride, (1, 1), 1)
             if shortcut is None:
                 return fused(images, weight, bias, *shape, "relu", [], "")
             return fused.binary(images, shortcut, weight, bias, *shape, "add", 1.0, "relu", [], "")
-        if learns and len(weight) >= _WIDE and weight.shape[2:] == (3, 3):
-            return finished(_Wide.apply(images, weight, bias, stride, padding), shortcut, relu)
     return finished(F.conv2d(images, weight, bias, stride, padding), shortcut, relu)
 
 
@@ -43,17 +41,24 @@ def finished(images: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
     return images.relu_() if relu else images
 
 
-def _in_native_bfloat16(images: Tensor) -> bool:
+def _is_native_bfloat16(tensor: Tensor) -> bool:
     return (
-        eager_on_cpu(images)
-        and torch.is_autocast_enabled("cpu")
-        and torch.get_autocast_dtype("cpu") == torch.bfloat16
+        tensor.dtype == torch.bfloat16
         and torch.backends.mkldnn.is_available()
         and torch.cpu._is_avx512_bf16_supported()
     )
 
 
-class _Wide(torch.autograd.Function):
+def _learns_slowly(weight: Tensor) -> bool:
+    """Whether oneDNN takes two to four times as long for its gradient as for the convolution."""
+    if weight.dtype == torch.float32:
+        return weight.shape[2:] == (3, 1)
+    return _is_native_bfloat16(weight) and weight.shape[2:] == (3, 3) and len(weight) >= 512
+
+
+class _ByPatches(torch.autograd.Function):
+    """A convolution whose weights' gradient is one product with the input's patches."""
+
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, *shape: Any) -> Tensor:
         ctx.save_for_backward(images, weight)
@@ -63,12 +68,18 @@ class _Wide(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         images, weight = ctx.saved_tensors
-        for_images, for_weight, for_bias = ctx.needs_input_grad[:3]
+        for_images, _, for_bias = ctx.needs_input_grad[:3]
         shape, wanted = (ctx.stride, ctx.padding, (1, 1), False, (0, 0), 1), (for_images, False, False)
         of_images = torch.ops.aten.convolution_backward(gradient, images, weight, None, *shape, wanted)[0]
-        slopes, of_weight = gradient.permute(0, 2, 3, 1).flatten(0, 2), None
-        if for_weight:
-            padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
-            patches = padded.unfold(1, 3, ctx.stride[0]).unfold(2, 3, ctx.stride[1]).movedim(3, -1)
-            of_weight = (slopes.T @ patches.reshape(len(slopes), -1)).unflatten(1, (3, 3, -1)).movedim(-1, 1)
-        return of_images, of_weight, slopes.sum(0) if for_bias else None, None, None
+
+        (tall, wide), (above, beside) = weight.shape[2:], ctx.padding
+        padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, beside, beside, above, above))
+        patches = (
+            padded.unfold(1, tall, ctx.stride[0]).unfold(2, wide, ctx.stride[1]).movedim(3, -1).flatten(3)
+        )
+        if weight.dtype == torch.float32:  # as a 1×1 convolution, for the reason given in `kernels.linear`
+            rows = conv2d_weight(patches.movedim(-1, 1), (len(weight), patches.shape[-1], 1, 1), gradient)
+        else:
+            rows = gradient.movedim(1, -1).flatten(0, 2).T @ patches.flatten(0, 2)
+        of_weight = rows.reshape(len(weight), tall, wide, -1).movedim(-1, 1)
+        return of_images, of_weight, gradient.sum((0, 2, 3)) if for_bias else None, None, None

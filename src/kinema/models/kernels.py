@@ -3,6 +3,7 @@
 Each gives what the plain call gives, and is that call on other devices and under a compiler.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -38,3 +39,25 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def prefers_plain_attention(queries: Tensor) -> bool:
     """The CPU's fused attention makes no use of bfloat16 instructions, and plain products do."""
     return eager_on_cpu(queries) and queries.dtype == torch.bfloat16
+
+
+def in_best_order(norm: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+    """Over a few channels that fill no whole vectors, batch norm is five times as fast plane by plane."""
+    channels = images.shape[1]
+    if not (eager_on_cpu(images) and channels % 16 and channels < 64):
+        return norm(images)
+    planes, pixels = torch.contiguous_format, torch.channels_last
+    return _Reordered.apply(norm(_Reordered.apply(images, planes, pixels)), pixels, planes)
+
+
+class _Reordered(torch.autograd.Function):
+    """A copy in another memory order, whose gradient goes back to the first."""
+
+    @staticmethod
+    def forward(ctx: Any, images: Tensor, order: torch.memory_format, before: torch.memory_format) -> Tensor:
+        ctx.before = before
+        return images.clone(memory_format=order)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient.contiguous(memory_format=ctx.before), None, None

@@ -8,7 +8,7 @@ from torch.nn import functional as F
 
 from kinema.models.convolution import convolution, finished
 from kinema.models.depthwise import depthwise
-from kinema.models.kernels import linear, prefers_plain_attention
+from kinema.models.kernels import in_best_order, linear, prefers_plain_attention
 from kinema.models.recompute import cheaply, norm_and_relu
 
 
@@ -56,9 +56,13 @@ class ConvNorm(nn.Module):
         if not (self.bn.training or isinstance(self.bn, nn.Identity)):
             return as_grid(convolution(conv, images, *self.folded(), shortcut, self.relu), grid)
         raw = convolution(conv, images, conv.weight, conv.bias)
-        if self.relu and shortcut is None:
-            return as_grid(norm_and_relu(self.bn, raw), grid)
-        return as_grid(finished(self.bn(raw), shortcut, self.relu), grid)
+
+        def normed(raw: Tensor) -> Tensor:
+            if self.relu and shortcut is None:
+                return norm_and_relu(self.bn, raw)
+            return finished(self.bn(raw), shortcut, self.relu)
+
+        return as_grid(in_best_order(normed, raw), grid)
 
     def fold(self) -> None:
         """Makes the two layers one for good, as for export."""
