@@ -17,16 +17,20 @@ import torch
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
-def median_seconds(work: Callable[[], object], repeats: int = 2) -> float:
-    """After one call to warm up."""
+def seconds(work: Callable[[], object], calls: int) -> list[float]:
     times = []
-    for _ in range(1 + (10 if DEVICE == "cuda" else repeats)):
+    for _ in range(calls):
         started = time.perf_counter()
         work()
         if DEVICE == "cuda":
             torch.cuda.synchronize()
         times.append(time.perf_counter() - started)
-    return statistics.median(times[1:])
+    return times
+
+
+def median_seconds(work: Callable[[], object], repeats: int) -> float:
+    """After one call to warm up."""
+    return statistics.median(seconds(work, 1 + repeats)[1:])
 
 
 def peak() -> dict[str, Any]:
@@ -41,8 +45,11 @@ def peak() -> dict[str, Any]:
     return rates
 
 
-def step(name: str, precision: str, batch: str, repeats: str) -> dict[str, Any]:
-    """As the peer measures: forward and backward, then inference, on random clips of the published size."""
+def step(name: str, batch: str, repeats: str, way: str) -> dict[str, Any]:
+    """As the peer measures: forward and backward, then inference, on random clips of the published size.
+
+    `way` is bf16 or fp32, compiled as in a long run; eager or compiled, in bf16; or a baseline.
+    """
     import kinema
     from kinema import recipes
     from kinema.settings import Settings
@@ -52,20 +59,21 @@ def step(name: str, precision: str, batch: str, repeats: str) -> dict[str, Any]:
     clips = torch.randn(int(batch), settings.frames * settings.segment, 224, 224, 3, device=DEVICE).movedim(
         -1, 2
     )
-    if precision == "plain":
+    if way == "plain":
         from plain import plain_logits
 
         model, clips = model.to(memory_format=torch.contiguous_format), clips.contiguous()
         forward = lambda: plain_logits(model, clips)  # noqa: E731
-    elif precision == "torchvision":
+    elif way == "torchvision":
         from torchvision.models.video import mvit_v2_s
 
         model, clips = mvit_v2_s().to(DEVICE), clips.transpose(1, 2).contiguous()
         forward = lambda: model(clips)  # noqa: E731
     else:
-        learner = torch.compile(model) if DEVICE == "cuda" or precision == "compiled" else model
+        compiles = way == "compiled" or (DEVICE == "cuda" and way != "eager")
+        learner = torch.compile(model) if compiles else model
         forward = lambda: (learner if model.training else model)(clips)  # noqa: E731
-    mixed = precision in ("bf16", "compiled") or (DEVICE == "cuda" and precision != "fp32")
+    mixed = way in ("bf16", "eager", "compiled") or (DEVICE == "cuda" and way != "fp32")
 
     def once() -> None:
         with torch.set_grad_enabled(model.training), torch.autocast(DEVICE, torch.bfloat16, enabled=mixed):
@@ -74,9 +82,13 @@ def step(name: str, precision: str, batch: str, repeats: str) -> dict[str, Any]:
             model.zero_grad()
             logits.float().square().mean().backward()
 
-    train = median_seconds(once, int(repeats)) / int(batch)
+    first, *training = seconds(once, 1 + int(repeats))
     model.eval()
-    return {"train_s_per_clip": train, "infer_s_per_clip": median_seconds(once, int(repeats)) / int(batch)}
+    return {
+        "first_step_s": first,
+        "train_s_per_clip": statistics.median(training) / int(batch),
+        "infer_s_per_clip": median_seconds(once, int(repeats)) / int(batch),
+    }
 
 
 def ghost() -> dict[str, Any]:

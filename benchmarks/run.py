@@ -1,6 +1,6 @@
 """Times Kinema and its fastest peer alternately on the same work, and prints Markdown tables.
 
-    python benchmarks/run.py [steps] [epochs] [predict] [export] [decode] [--rounds N]
+    python benchmarks/run.py [TABLE ...] [--rounds N]
 
 It uses a GPU if there is one.
 A ratio above 1 means that Kinema is faster; ± is half its range over the rounds.
@@ -10,108 +10,78 @@ import argparse
 import json
 import os
 import shutil
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import kinema  # but never torch: a child's peak memory counts from its parent's
+from harness import (
+    HERE,
+    Result,
+    Row,
+    alternate,
+    command,
+    measure,
+    middle,
+    peak_memory,
+    print_table,
+    probe,
+    ratio,
+)
 
-HERE = Path(__file__).resolve().parent
 PEER_MODELS = "tsn_r50", "tsm_r50", "tanet_r50", "slowonly_r50", "uniformer_s", "mvitv2_s"
 ON_GPU = shutil.which("nvidia-smi") is not None
 PRECISIONS = "bf16", "fp32"
-Result = dict[str, Any]
-Row = list[str]
+BATCH = 16 if ON_GPU else 2
+EPOCH_JOBS = ("weizmann", 18, 112), ("weizmann", 18, 224), ("weizmann", 50, 112), ("fights", 18, 112)
+STEP_TIMES = "train_s_per_clip", "infer_s_per_clip"
 
 
-def measure(*command: object, peer: Path | None = None, status: int = 0) -> Result:
-    """The JSON object that a Python command prints, with its wall time and peak memory."""
-    environment = os.environ | ({"PYTHONPATH": str(peer)} if peer else {})
-    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            [sys.executable, *map(str, command)], env=environment, stdout=out, stderr=err
-        )
-        _, ending, usage = os.wait4(process.pid, 0)
-        wall = time.perf_counter() - started
-        out.seek(0), err.seek(0)
-        if os.waitstatus_to_exitcode(ending) != status:
-            sys.exit(f"{command} failed:\n{err.read()[-2000:]}")
-        last = (out.read().splitlines() or [""])[-1]
-    return (json.loads(last) if last.startswith("{") else {}) | {"wall": wall, "mb": usage.ru_maxrss // 1024}
-
-
-probe = partial(measure, HERE / "probes.py")
-command = partial(measure, "-m", "kinema")
-
-
-def alternate(rounds: int, **sides: Callable[[], Result]) -> dict[str, list[Result]]:
-    results: dict[str, list[Result]] = {name: [] for name in sides}
-    for _ in range(rounds):
-        for name, side in sides.items():
-            results[name].append(side())
-    return results
-
-
-def middle(results: list[Result], key: str) -> float:
-    return statistics.median(result[key] for result in results)
-
-
-def ratio(peer: list[Result], ours: list[Result], key: str) -> str:
-    ratios = [theirs[key] / own[key] for theirs, own in zip(peer, ours, strict=True)]
-    return f"{statistics.median(ratios):.2f}x" + (
-        f" ±{(max(ratios) - min(ratios)) / 2:.2f}" if len(ratios) > 1 else ""
-    )
-
-
-def steps(options: argparse.Namespace, work: Path) -> Iterator[Row]:
-    rates, batch = probe("peak"), options.batch_size or (16 if ON_GPU else 2)
-    gmacs = probe("gmacs")
-    print(f"Peak: {rates['bf16']:.0f} GFLOP/s in bf16, {rates['fp32']:.0f} in fp32. Batch of {batch}.\n")
-    yield [
-        "Model",
-        "Baseline trains, s a clip",
-        "bf16",
-        "fp32",
-        "Infers, bf16",
-        "fp32",
-        "Share of peak, bf16 / fp32",
-        "Peak MB, baseline / bf16 / fp32",
-    ]
-    for name in options.models or (*PEER_MODELS, "tea_r50", "tdn_r50", "geodeformer_s"):
-        baseline = partial(probe, "step", name, "plain", batch, options.repeats)
-        if name == "geodeformer_s":
-            baseline = partial(probe, "step", "mvitv2_s", "bf16", batch, options.repeats)
-        elif name == "mvitv2_s" and ON_GPU:
-            baseline = partial(probe, "step", name, "torchvision", batch, options.repeats)
+def steps(options: argparse.Namespace, work: Path, large: bool = False) -> Iterator[Row]:
+    rates, gmacs = probe("peak"), probe("gmacs")
+    print(f"Peak: {rates['bf16']:.0f} GFLOP/s in bf16, {rates['fp32']:.0f} in fp32.\n")
+    times = "Baseline trains, s a clip", "bf16", "fp32", "Infers, bf16", "fp32"
+    yield ["Model", "Batch", *times, "Share of peak, bf16 / fp32", "Peak MB, baseline / bf16 / fp32"]
+    for name in options.models or (*PEER_MODELS, "tea_r50", "tdn_r50"):
+        batch = BATCH * (1 if not large else 2 if name.endswith("_s") else 4)  # 16 frames a clip, or 8
+        own = partial(probe, "step", name, batch, options.repeats)
+        baseline = partial(own, "plain")
+        if name == "mvitv2_s" and ON_GPU:
+            baseline = partial(own, "torchvision")
         elif name in PEER_MODELS:
-            flags = "--batch-size", batch, "--repeats", 10 if ON_GPU else options.repeats
+            flags = "--batch-size", batch, "--repeats", options.repeats
             baseline = partial(measure, options.driver, "step", name, *flags, peer=options.peer)
-        found = alternate(
-            options.rounds,
-            peer=baseline,
-            **{p: partial(probe, "step", name, p, batch, options.repeats) for p in PRECISIONS},
-        )
-        ratios = [
-            ratio(found["peer"], found[p], f"{job}_s_per_clip")
-            for job in ("train", "infer")
-            for p in PRECISIONS
-        ]
+        found = alternate(options.rounds, peer=baseline, **{p: partial(own, p) for p in PRECISIONS})
+        ratios = [ratio(found["peer"], found[p], key) for key in STEP_TIMES for p in PRECISIONS]
         shares = (6 * gmacs[name] / middle(found[p], "train_s_per_clip") / rates[p] for p in PRECISIONS)
-        memory = " / ".join(f"{middle(results, 'mb'):.0f}" for results in found.values())
-        yield [
-            name,
-            f"{middle(found['peer'], 'train_s_per_clip'):.3f}",
-            *ratios,
-            " / ".join(f"{s:.0%}" for s in shares),
-            memory,
-        ]
+        seconds = f"{middle(found['peer'], 'train_s_per_clip'):.3f}"
+        yield [name, str(batch), seconds, *ratios, " / ".join(f"{s:.0%}" for s in shares), peak_memory(found)]
+
+
+def large_steps(options: argparse.Namespace, work: Path) -> Iterator[Row]:
+    return steps(options, work, large=True)
+
+
+def deformer(options: argparse.Namespace, work: Path) -> Iterator[Row]:
+    yield ["GeoDeformer's time over MViTv2's", "Trains", "Infers", "Peak MB, MViTv2 / GeoDeformer"]
+    for precision in PRECISIONS:
+        sides = {
+            name: partial(probe, "step", name, BATCH, options.repeats, precision)
+            for name in ("mvitv2_s", "geodeformer_s")
+        }
+        found = alternate(options.rounds, **sides)
+        ratios = [ratio(found["geodeformer_s"], found["mvitv2_s"], key) for key in STEP_TIMES]
+        yield [precision, *ratios, peak_memory(found)]
+
+
+def compiled(options: argparse.Namespace, work: Path) -> Iterator[Row]:
+    yield ["torch.compile against eager, bf16", "Trains", "Start-up, s"]
+    for name in options.models or ("tsm_r50", "mvitv2_s"):
+        own = partial(probe, "step", name, BATCH, options.repeats)
+        found = alternate(options.rounds, **{way: partial(own, way) for way in ("eager", "compiled")})
+        start_up = f"{found['compiled'][0]['first_step_s']:.0f}"  # later rounds find it cached
+        yield [name, ratio(found["eager"], found["compiled"], "train_s_per_clip"), start_up]
 
 
 def epochs(options: argparse.Namespace, work: Path) -> Iterator[Row]:
@@ -140,17 +110,16 @@ def epochs(options: argparse.Namespace, work: Path) -> Iterator[Row]:
         "Waiting for data",
         "Peak MB, peer / bf16 / fp32",
     ]
-    for name, depth in ("weizmann", 18), ("weizmann", 50), ("fights", 18):
-        job = options.shared / "data" / name, depth, 224 if ON_GPU else 112
+    for name, depth, size in EPOCH_JOBS:
+        job = options.shared / "data" / name, depth, size
         found = alternate(
             options.rounds, peer=partial(theirs, *job), **{p: partial(ours, *job, p) for p in PRECISIONS}
         )
         ratios = [
             ratio(found["peer"], found[p], key) for key in ("later", "first", "wall") for p in PRECISIONS
         ]
-        memory = " / ".join(f"{middle(results, 'mb'):.0f}" for results in found.values())
         peer, wait = f"{middle(found['peer'], 'later'):.1f}", f"{middle(found['bf16'], 'wait'):.0%}"
-        yield [f"TSM-R{depth}, {job[2]} px, {name}", peer, *ratios, wait, memory]
+        yield [f"TSM-R{depth}, {size} px, {name}", peer, *ratios, wait, peak_memory(found)]
 
 
 def predict(options: argparse.Namespace, work: Path) -> Iterator[Row]:
@@ -225,8 +194,8 @@ def decode(options: argparse.Namespace, work: Path) -> Iterator[Row]:
     ]
     for name, pattern, every in [
         ("Kinetics", "samples/kinetics/*", 1),
-        ("fights", "fights/val/*/*", 9),
-        ("UCF101", "ucf101-sample/*/*", 5),
+        ("fights", "fights/*/*/*", 3),
+        ("UCF101", "ucf101-sample/*/*", 1),
     ]:
         paths = sorted((options.shared / "data").resolve().glob(pattern))[::every]
         (work / f"{name}.csv").write_text("video,label\n" + "".join(f"{path},a\n" for path in paths))
@@ -254,20 +223,16 @@ def decode(options: argparse.Namespace, work: Path) -> Iterator[Row]:
         ]
 
 
-def print_table(rows: Iterator[Row]) -> None:
-    for number, row in enumerate(rows):
-        print("| " + " | ".join(row) + " |" + ("" if number else "\n" + "|---" * len(row) + "|"), flush=True)
-    print()
-
-
 def main() -> None:
-    tables = {table.__name__: table for table in (steps, epochs, predict, export, decode)}
+    tables = {
+        table.__name__: table
+        for table in (steps, large_steps, deformer, compiled, epochs, predict, export, decode)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--rounds", type=int, default=2)
-    parser.add_argument("--repeats", type=int, default=3, help="timed steps in a round, on a CPU")
+    parser.add_argument("--repeats", type=int, default=10 if ON_GPU else 5, help="timed steps in a round")
     parser.add_argument("--models", nargs="+")
-    parser.add_argument("--batch-size", type=int)
     parser.add_argument(
         "--shared", type=Path, default=HERE.parent.parent / "shared", help="holds data/ and peers/"
     )
@@ -277,6 +242,7 @@ def main() -> None:
     options = parser.parse_args()
     options.driver = options.shared / "peers/run_mmaction2.py"
     with tempfile.TemporaryDirectory() as work:
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = f"{work}/inductor"
         for name in options.tables:
             print_table(tables[name](options, Path(work)))
 

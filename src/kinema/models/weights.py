@@ -17,7 +17,7 @@ _COUNTER = "num_batches_tracked"  # old files lack it, and nothing reads it
 
 
 class WithoutRandomStart(TorchFunctionMode):
-    """Around the building of a model that is about to be loaded: zeros, since drawing takes most of the time."""
+    """For building a model that is about to be loaded: zeros, as drawing would take most of the time."""
 
     _DRAWS = (Tensor.normal_, Tensor.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
 
