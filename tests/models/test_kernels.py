@@ -41,9 +41,10 @@ def test_depthwise_convolution_of_frames(stride, shape):
 
 @pytest.mark.parametrize("training", [True, False])
 @pytest.mark.parametrize("stride", [1, 2])
-def test_wide_convolutions_in_bfloat16(stride, training):
-    layer = ConvNorm(24, 512, 3, stride, relu=False, bias=not training).train(training)
-    grid = torch.randn(2, 3, 5, 4, 24, requires_grad=True)
+@pytest.mark.parametrize("kernel", [1, 3, (3, 1)])
+def test_wide_convolutions_in_bfloat16(kernel, stride, training):
+    layer = ConvNorm(256, 1024, kernel, stride, relu=False, bias=not training).train(training)
+    grid = torch.randn(2, 3, 5, 4, 256, requires_grad=True)
     exact = layer(grid)
     with torch.autocast("cpu", torch.bfloat16):
         mixed = layer(grid).float()

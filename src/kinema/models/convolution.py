@@ -50,10 +50,10 @@ def _is_native_bfloat16(tensor: Tensor) -> bool:
 
 
 def _learns_slowly(weight: Tensor) -> bool:
-    """Whether oneDNN takes two to four times as long for its gradient as for the convolution."""
+    """Whether oneDNN takes up to four times as long for its gradient as for the convolution."""
     if weight.dtype == torch.float32:
         return weight.shape[2:] == (3, 1)
-    return _is_native_bfloat16(weight) and weight.shape[2:] == (3, 3) and len(weight) >= 512
+    return _is_native_bfloat16(weight) and weight.shape[:2].numel() >= 512**2
 
 
 class _ByPatches(torch.autograd.Function):
@@ -73,7 +73,9 @@ class _ByPatches(torch.autograd.Function):
         of_images = torch.ops.aten.convolution_backward(gradient, images, weight, None, *shape, wanted)[0]
 
         (tall, wide), (above, beside) = weight.shape[2:], ctx.padding
-        padded = F.pad(images.permute(0, 2, 3, 1), (0, 0, beside, beside, above, above))
+        padded = images.movedim(1, -1)
+        if above or beside:
+            padded = F.pad(padded, (0, 0, beside, beside, above, above))
         patches = (
             padded.unfold(1, tall, ctx.stride[0]).unfold(2, wide, ctx.stride[1]).movedim(3, -1).flatten(3)
         )
