@@ -17,9 +17,11 @@ Result = dict[str, Any]
 Row = list[str]
 
 
-def measure(*command: object, peer: Path | None = None, status: int = 0) -> Result:
+def measure(
+    *command: object, peer: Path | None = None, variables: dict[str, str] | None = None, status: int = 0
+) -> Result:
     """The JSON object that a Python command prints, with its wall time and peak memory."""
-    environment = os.environ | ({"PYTHONPATH": str(peer)} if peer else {})
+    environment = os.environ | (variables or {}) | ({"PYTHONPATH": str(peer)} if peer else {})
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
         started = time.perf_counter()
         process = subprocess.Popen(

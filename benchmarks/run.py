@@ -29,8 +29,10 @@ from harness import (
     probe,
     ratio,
 )
+from kinema.allocator import NO_THREAD_CACHE
 
 PEER_MODELS = "tsn_r50", "tsm_r50", "tanet_r50", "slowonly_r50", "uniformer_s", "mvitv2_s"
+MODELS = *PEER_MODELS, "tea_r50", "tdn_r50"
 ON_GPU = shutil.which("nvidia-smi") is not None
 PRECISIONS = "bf16", "fp32"
 BATCH = 16 if ON_GPU else 2
@@ -38,13 +40,17 @@ EPOCH_JOBS = ("weizmann", 18, 112), ("weizmann", 18, 224), ("weizmann", 50, 112)
 STEP_TIMES = "train_s_per_clip", "infer_s_per_clip"
 
 
+def large_batch(model: str) -> int:
+    return BATCH * (2 if model.endswith("_s") else 4)  # the transformers' clips have twice the frames
+
+
 def steps(options: argparse.Namespace, work: Path, large: bool = False) -> Iterator[Row]:
     rates, gmacs = probe("peak"), probe("gmacs")
     print(f"Peak: {rates['bf16']:.0f} GFLOP/s in bf16, {rates['fp32']:.0f} in fp32.\n")
     times = "Baseline trains, s a clip", "bf16", "fp32", "Infers, bf16", "fp32"
     yield ["Model", "Batch", *times, "Share of peak, bf16 / fp32", "Peak MB, baseline / bf16 / fp32"]
-    for name in options.models or (*PEER_MODELS, "tea_r50", "tdn_r50"):
-        batch = BATCH * (1 if not large else 2 if name.endswith("_s") else 4)  # 16 frames a clip, or 8
+    for name in options.models or MODELS:
+        batch = large_batch(name) if large else BATCH
         own = partial(probe, "step", name, batch, options.repeats)
         baseline = partial(own, "plain")
         if name == "mvitv2_s" and ON_GPU:
@@ -61,6 +67,17 @@ def steps(options: argparse.Namespace, work: Path, large: bool = False) -> Itera
 
 def large_steps(options: argparse.Namespace, work: Path) -> Iterator[Row]:
     return steps(options, work, large=True)
+
+
+def memory(options: argparse.Namespace, work: Path) -> Iterator[Row]:
+    """The same steps with the allocator as the command sets it up."""
+    yield ["Peak MB under the command", "Small batch, bf16 / fp32", "Large batch, bf16 / fp32"]
+    for name in options.models or MODELS:
+        own = partial(probe, "step", name, variables={"GLIBC_TUNABLES": NO_THREAD_CACHE})
+        found = (
+            {p: [own(batch, options.repeats, p)] for p in PRECISIONS} for batch in (BATCH, large_batch(name))
+        )
+        yield [name, *map(peak_memory, found)]
 
 
 def deformer(options: argparse.Namespace, work: Path) -> Iterator[Row]:
@@ -136,12 +153,11 @@ def predict(options: argparse.Namespace, work: Path) -> Iterator[Row]:
             api=partial(probe, "api_predict", run, folder, "bf16"),
         )
         ratios = [ratio(found["peer"], found[side], "wall") for side in (*PRECISIONS, "api")]
-        memory = f"{middle(found['peer'], 'mb'):.0f} / {middle(found['bf16'], 'mb'):.0f}"
         yield [
             f"{found['peer'][0]['videos']} videos",
             f"{middle(found['peer'], 'wall'):.1f}",
             *ratios,
-            memory,
+            peak_memory({side: found[side] for side in ("peer", "bf16")}),
         ]
 
 
@@ -226,7 +242,7 @@ def decode(options: argparse.Namespace, work: Path) -> Iterator[Row]:
 def main() -> None:
     tables = {
         table.__name__: table
-        for table in (steps, large_steps, deformer, compiled, epochs, predict, export, decode)
+        for table in (steps, large_steps, memory, deformer, compiled, epochs, predict, export, decode)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))

@@ -12,9 +12,9 @@ from pathlib import Path
 import av
 import numpy as np
 
+from harness import HERE, Row, command, print_table
 from kinema import Video
 from kinema.video.writer import write_video
-from run import HERE, Row, command, print_table
 
 
 def listing(options: argparse.Namespace, work: Path) -> Iterator[Row]:

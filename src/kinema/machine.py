@@ -1,13 +1,10 @@
 """What this machine, or the container in it, may use, and spreading work over it."""
 
-import ctypes
 import math
 import os
-import platform
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -37,26 +34,6 @@ def memory() -> int:
     """Bytes that are free to be used."""
     limits = _cgroup_numbers("memory.max") + _cgroup_numbers("memory/memory.limit_in_bytes")
     return min([psutil.virtual_memory().available, *limits])
-
-
-@cache
-def _glibc() -> ctypes.CDLL | None:
-    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
-
-
-@cache
-def keep_freed_memory() -> None:
-    """Stops glibc from handing each large tensor back to the kernel, to fault it in again next step."""
-    if libc := _glibc():
-        max_fast, trim_threshold, mmap_max = 1, -1, -4
-        libc.mallopt(mmap_max, 0)
-        libc.mallopt(trim_threshold, -1)
-        libc.mallopt(max_fast, 0)  # small freed blocks would stand between the large ones
-
-
-def return_freed_memory() -> None:
-    if libc := _glibc():
-        libc.malloc_trim(0)
 
 
 def parallel_map(

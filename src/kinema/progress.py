@@ -35,6 +35,10 @@ if log.level == logging.NOTSET:
 _bar_is_showing = False
 
 
+def percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
+
+
 def clock(seconds: float) -> str:
     return str(timedelta(seconds=round(seconds)))
 

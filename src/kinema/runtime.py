@@ -4,12 +4,13 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
-from kinema import machine
+from kinema import allocator, machine
 from kinema.errors import KinemaError, UsageError
 from kinema.settings import MachineSettings
 
@@ -35,7 +36,7 @@ class Runtime:
         precision = _fastest_precision(device) if wanted.precision == "auto" else wanted.precision
         threads = wanted.threads or min(cores, torch.get_num_threads())
         workers = min(cores, 32) if wanted.workers is None else wanted.workers
-        machine.keep_freed_memory()
+        allocator.keep_freed_memory()
         if not shared or int(os.environ.get("WORLD_SIZE", 1)) == 1:
             return cls(device, precision, threads, workers)
         if not dist.is_initialized():
@@ -148,7 +149,17 @@ def _device(wanted: str) -> torch.device:
     return torch.device(kind, index)
 
 
+@cache
+def cpu_has_bfloat16() -> bool:
+    """Whether the processor has instructions for it, and oneDNN is there to use them."""
+    return (
+        torch.cpu._is_avx512_bf16_supported()
+        and torch.backends.mkldnn.is_available()
+        and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    )
+
+
 def _fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else "fp32"
+    return "bf16" if device.type == "cpu" and cpu_has_bfloat16() else "fp32"

@@ -51,3 +51,12 @@ def test_cheap_results_are_let_go_at_once_and_the_rest_with_the_graph():
         assert storages["conv2"].expired()
     finally:
         gc.enable()
+
+
+def test_weights_changed_before_the_backward_pass_are_noticed():
+    model, clips = model_and_clips("tsm_r18")
+    loss = model(clips).sum()
+    with torch.no_grad():
+        model.blocks[1][0].conv1.conv.weight.mul_(2)
+    with pytest.raises(RuntimeError, match="modified in place"):
+        loss.backward()

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from kinema.allocator import restart_without_thread_cache
 from kinema.errors import KinemaError
 from kinema.progress import printable
 
@@ -14,11 +15,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     from kinema.cli import commands
     from kinema.cli.flags import parse
 
-    if argv is None:  # the process ends with the command, and need not sift torch's objects on the way out
-        atexit.register(gc.freeze)
     try:
         arguments = parse(sys.argv[1:] if argv is None else list(argv))
-        return getattr(commands, arguments.pop("command") + "_command")(**arguments) or 0
+        command = arguments.pop("command")
+        if argv is None:  # the process is the command's own
+            if command in ("train", "compare", "demo"):
+                restart_without_thread_cache()
+            atexit.register(gc.freeze)  # else Python sifts all of torch's objects on the way out
+        return getattr(commands, command + "_command")(**arguments) or 0
     except KinemaError as error:
         return _fail(str(error), error.exit_code)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -8,6 +8,7 @@ from typing import Any
 
 from kinema.cli import text
 from kinema.errors import UsageError
+from kinema.progress import percent
 from kinema.settings import Settings, TimelineSettings
 
 Given = dict[str, Any]
@@ -139,7 +140,7 @@ def export_command(as_json: bool, settings: Given, **arguments: Any) -> None:
         text.say(f"{result['file']}: {result['bytes'] / 1e6:.1f} MB")
         text.say(f"In float32 it is within {result['difference']:.0e} of PyTorch on fresh input")
         if "videos" in result:
-            before, after = (text.percent(result[f"top1_{when}"]) for when in ("before", "after"))
+            before, after = (percent(result[f"top1_{when}"]) for when in ("before", "after"))
             text.say(f"Top-1 on {result['videos']} held-out videos: {before} in float32, {after} in int8")
 
     _show(export(**arguments, **settings), as_json, as_text)

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from kinema.progress import printable
+from kinema.progress import percent, printable
 
 _MOST_LINES = 20
 
@@ -30,10 +30,6 @@ def say_table(rows: Iterable[Sequence[object]], text_columns: Sequence[int] = (0
         gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = (cell + gaps[n] if n in text_columns else gaps[n] + cell for n, cell in enumerate(row))
         say("  ".join(padded).rstrip())
-
-
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
 
 
 def say_scores(scores: dict[str, Any]) -> None:

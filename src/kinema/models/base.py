@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
-from kinema import machine
+from kinema import allocator
 from kinema.errors import UsageError
 from kinema.models.deformer import Deformer, Grid
 from kinema.models.kernels import eager_on_cpu
@@ -73,7 +73,7 @@ class VideoModel(nn.Module):
         if clips.ndim != 5 or clips.shape[2] != 3:
             raise ValueError(f"clips must have shape (B, T, 3, H, W), not {tuple(clips.shape)}")
         if on_cpu := eager_on_cpu(clips):
-            machine.keep_freed_memory()  # also in a loop that is not Kinema's
+            allocator.keep_freed_memory()  # also in a loop that is not Kinema's
         learns = self.training and torch.is_grad_enabled()
         with recomputing() if on_cpu and learns and not self.checkpointing else nullcontext():
             return self.pool(self._through_stages(clips, tap))

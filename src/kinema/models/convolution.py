@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
 from kinema.models.kernels import as_autocast, eager_on_cpu
+from kinema.runtime import cpu_has_bfloat16
 
 
 def convolution(
@@ -42,11 +43,7 @@ def finished(images: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
 
 
 def _is_native_bfloat16(tensor: Tensor) -> bool:
-    return (
-        tensor.dtype == torch.bfloat16
-        and torch.backends.mkldnn.is_available()
-        and torch.cpu._is_avx512_bf16_supported()
-    )
+    return tensor.dtype == torch.bfloat16 and cpu_has_bfloat16()
 
 
 def _learns_slowly(weight: Tensor) -> bool:

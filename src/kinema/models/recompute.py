@@ -28,6 +28,9 @@ class _Memory:
         if not isinstance(self.content, Tensor):
             with torch.no_grad():
                 self.content = self.content()
+            self.version = self.content._version
+        if self.content._version != self.version:  # autograd leaves this check to whoever sets hooks
+            raise RuntimeError("a tensor that the backward pass needs has been modified in place")
         return self.content
 
 

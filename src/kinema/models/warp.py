@@ -5,10 +5,13 @@ outside is zero. Every output is a weighted sum of a few whole rows of the chann
 gathers rows where `grid_sample` would stride across channels, and it exports with plain operators.
 """
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kinema.models.kernels import eager_on_cpu
 from kinema.models.layers import without_autocast
 
 SMALLEST_DIVISOR = 0.1
@@ -67,4 +70,33 @@ def _corners(theta: Tensor, sizes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
 def _weighted_rows(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
     if torch.compiler.is_exporting() or table.device.type == "mps":  # neither has a good embedding_bag
         return (F.embedding(rows, table) * weights[..., None]).sum(1)
-    return F.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
+    if not (eager_on_cpu(table) and table.requires_grad):
+        return F.embedding_bag(rows, table, per_sample_weights=weights, mode="sum")
+    mixed = F.embedding_bag(rows, table.detach(), per_sample_weights=weights, mode="sum")
+    return _TableGradient.apply(mixed, table, rows, weights.detach())
+
+
+class _TableGradient(torch.autograd.Function):
+    """Passes the weighted sums on, and gives their table its gradient, several times as fast as torch does.
+
+    That is a weighted sum of rows too: for each row, of the outputs that read it.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, mixed: Tensor, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        ctx.save_for_backward(rows, weights)
+        ctx.length = len(table)
+        return mixed.clone()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        rows, weights = ctx.saved_tensors
+        order, counts = (
+            rows.flatten().int().argsort(stable=True),
+            rows.flatten().bincount(minlength=ctx.length),
+        )
+        readers, shares = order // rows.shape[1], weights.flatten()[order]
+        of_table = F.embedding_bag(
+            readers, gradient.contiguous(), counts.cumsum(0) - counts, mode="sum", per_sample_weights=shares
+        )
+        return gradient, of_table, None, None

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from kinema.files import csv_text, write_text
-from kinema.progress import clock
-from kinema.report.pages import percent, write_page
+from kinema.progress import clock, percent
+from kinema.report.pages import write_page
 
 _TITLES = {"top1": "Top-1", "top5": "Top-5", "map": "mAP", "ece": "ECE", "frame_accuracy": "Frame accuracy"}
 

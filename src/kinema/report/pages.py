@@ -11,11 +11,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from kinema.files import write_text
+from kinema.progress import percent
 from kinema.video.picture import Pixels
-
-
-def percent(share: float | None) -> str:
-    return "–" if share is None else f"{share:.1%}"
 
 
 @cache

@@ -71,6 +71,13 @@ def open_video(path: str, *, probe: bool = True) -> Iterator[tuple[InputContaine
         raise UnreadableVideo(path, f"{cause} ({(error.strerror or 'no reason given').lower()})") from None
 
 
+def lists_beyond_its_end(path: str, stream: VideoStream) -> bool:
+    """Whether the header's last packet lies outside the file, as after a download that stopped."""
+    entries = stream.index_entries
+    last = entries[len(entries) - 1] if len(entries) else None
+    return last is not None and last.pos + last.size > os.path.getsize(path)
+
+
 def packets(path: str, container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
     """The stream's packets that hold data, from the current position."""
     last = time.monotonic()

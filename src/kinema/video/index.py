@@ -20,7 +20,7 @@ from platformdirs import user_cache_dir
 
 from kinema.errors import KinemaError, UnreadableVideo
 from kinema.files import write_text
-from kinema.video.container import check_size, every_frame, open_video, packets, status
+from kinema.video.container import check_size, every_frame, lists_beyond_its_end, open_video, packets, status
 from kinema.video.names import frame_names, listing
 from kinema.video.picture import read_picture, to_pixels
 from kinema.video.tones import HDR, only_tagged_as_pq
@@ -222,9 +222,8 @@ def _times(stamps: list[int | None], unit: float, step: float) -> np.ndarray:
 
 def _check_complete(path: str, container: InputContainer, stream: VideoStream, duration: float) -> None:
     """A download that stopped between two packets shows only against what the header lists."""
-    if container.format.name.startswith("mov,") and len(stream.index_entries):
-        last = stream.index_entries[len(stream.index_entries) - 1]
-        cut = last.pos + last.size > os.path.getsize(path)
+    if container.format.name.startswith("mov,"):
+        cut = lists_beyond_its_end(path, stream)
     elif container.format.name.startswith("matroska,") and (tag := stream.metadata.get("DURATION")):
         try:
             end: float = sum(float(part) * 60.0**place for place, part in enumerate(reversed(tag.split(":"))))

@@ -12,7 +12,7 @@ from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
 
 from kinema.errors import UnreadableVideo
-from kinema.video.container import open_video, packets
+from kinema.video.container import lists_beyond_its_end, open_video, packets
 from kinema.video.index import Look, look_of
 from kinema.video.picture import Pixels, Size, to_pixels
 from kinema.video.reader import Video
@@ -65,8 +65,7 @@ def claimed_seconds(path: str) -> float:
 
 
 def _is_short(stream: VideoStream, path: str) -> bool:
-    entries = stream.index_entries
-    return not len(entries) or entries[len(entries) - 1].pos >= os.path.getsize(path)
+    return not len(stream.index_entries) or lists_beyond_its_end(path, stream)
 
 
 def _sound_frames(path: str, container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame | None]:

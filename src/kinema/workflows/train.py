@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from kinema import machine
+from kinema import allocator, machine
 from kinema.clips.batches import TrainingBatches
 from kinema.clips.reader import ClipReader, FrameCache
 from kinema.datasets import read_dataset
@@ -42,7 +42,7 @@ def train(data: PathLike, out: PathLike, *, resume: bool = False, **settings: An
     `settings` are the command's, by name: `epochs=10`, `ghost={"probability": 0.5}`.
     """
     run_training(data, out, settings, resume=resume)
-    machine.return_freed_memory()
+    allocator.return_freed_memory()
     return load(
         out, **{name: value for name, value in settings.items() if name in MachineSettings.model_fields}
     )
