@@ -2,8 +2,10 @@
 
 import json
 import os
+import platform
 import subprocess
 
+import psutil
 import pytest
 import torch
 
@@ -107,3 +109,14 @@ def test_tensorboard_gets_each_epoch(clips, tmp_path):
         [1, 2, 3],
         [2, 3],
     ]
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_the_command_trains_in_the_same_process_without_glibcs_thread_cache(clips, tmp_path):
+    command = [*KINEMA, "train", clips, "--out", tmp_path, *TINY, "--epochs", "1", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as process:
+        process.stderr.readline()
+        tunables = psutil.Process(process.pid).environ()["GLIBC_TUNABLES"]
+        scores = json.loads(process.communicate()[0])
+    assert "tcache_count=0" in tunables
+    assert scores["videos"] == 9
