@@ -219,7 +219,8 @@ def load_on(model: Path, runtime: Runtime) -> Recognizer:
         return Recognizer(card, runtime, engine)
     weights, document = read_tensors(path)
     card = Card.stored(document, path)
-    with torch.random.fork_rng(devices=[]), WithoutRandomStart():  # the caller's random stream stays as it is
+    # Loading leaves the caller's random stream as it was.
+    with torch.random.fork_rng(devices=[]), WithoutRandomStart():
         network = build(card.clip, len(card.classes))
     load_weights(network, weights, origin=str(path))
     return Recognizer(card, runtime, network.eval())

@@ -1,6 +1,6 @@
 """Cheap results that a CPU makes again for the backward pass, rather than keeping them until then.
 
-About half of what autograd would keep is one elementwise step away from something else that it keeps.
+Much of what autograd would keep is one elementwise step away from something else that it keeps.
 A compiler makes this choice itself, and on a GPU such steps are dear beside the products.
 """
 

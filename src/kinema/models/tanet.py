@@ -52,8 +52,8 @@ class TemporalAdaptiveModule(nn.Module):
 
     def forward(self, grid: Tensor) -> Tensor:
         channels = grid.shape[-1]
-        # A mean's gradient would be written out over the whole grid; a sum's is a view.
-        summary = (grid.sum((2, 3)) / (grid.shape[2] * grid.shape[3])).transpose(1, 2)
+        # A mean's gradient is written out over the whole grid, a sum's is a view. Rows alone fit in float16.
+        summary = (grid.sum(2).mean(2) / grid.shape[2]).transpose(1, 2)
         taps = self.kernel(summary.flatten(0, 1)).view(-1, 1, 1, 1, channels, 3).to(grid.dtype)
         gate = self.gate(summary).transpose(1, 2)[:, :, None, None]
         last, now, following = ((gate * tap).contiguous() for tap in taps.unbind(-1))

@@ -91,10 +91,8 @@ class _TableGradient(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, weights = ctx.saved_tensors
-        order, counts = (
-            rows.flatten().int().argsort(stable=True),
-            rows.flatten().bincount(minlength=ctx.length),
-        )
+        read = rows.flatten().int()
+        order, counts = read.argsort(stable=True), read.bincount(minlength=ctx.length)
         readers, shares = order // rows.shape[1], weights.flatten()[order]
         of_table = F.embedding_bag(
             readers, gradient.contiguous(), counts.cumsum(0) - counts, mode="sum", per_sample_weights=shares
