@@ -27,7 +27,8 @@ def convolution(
         if torch.is_grad_enabled() and any(part.requires_grad for part in parts):
             if weight.requires_grad and _learns_slowly(weight):
                 return finished(_ByPatches.apply(images, weight, bias, stride, padding), shortcut, relu)
-        elif relu and all(map(_is_native_bfloat16, parts)):  # in float32, fusing gains nothing
+        # In float32 fusing gains nothing, and torch 2.9 cannot fuse a shortcut of one pixel.
+        elif relu and all(map(_is_native_bfloat16, parts)) and images.shape[2:].numel() > 1:
             fused, shape = torch.ops.mkldnn._convolution_pointwise, (padding, stride, (1, 1), 1)
             if shortcut is None:
                 return fused(images, weight, bias, *shape, "relu", [], "")
