@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.layers import FrameDepthwise, Linear, SelfAttention, as_grid, as_images, without_autocast
+from kinema.models.grids import as_grid, as_images
+from kinema.models.layers import FrameDepthwise, Linear, SelfAttention, without_autocast
 from kinema.models.warp import warp
 
 Grid = tuple[int, int, int]

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight, conv3d_weight
 
+from kinema.models.grids import as_grid, as_images
 from kinema.models.kernels import as_autocast, eager_on_cpu
 
 
@@ -23,8 +24,7 @@ def depthwise(grid: Tensor, weight: Tensor, bias: Tensor | None, stride: int) ->
 def _convolved(grid: Tensor, weight: Tensor, bias: Tensor | None, stride: int) -> Tensor:
     padding, channels = weight.shape[-1] // 2, len(weight)
     if weight.ndim == 4:
-        frames = F.conv2d(grid.flatten(0, 1).permute(0, 3, 1, 2), weight, bias, stride, padding, 1, channels)
-        return frames.permute(0, 2, 3, 1).unflatten(0, (-1, grid.shape[1]))
+        return as_grid(F.conv2d(as_images(grid), weight, bias, stride, padding, 1, channels), grid)
     volume = grid.contiguous().permute(0, 4, 1, 2, 3)
     return F.conv3d(volume, weight, bias, (1, stride, stride), padding, 1, channels).permute(0, 2, 3, 4, 1)
 

@@ -8,16 +8,9 @@ from torch.nn import functional as F
 
 from kinema.models.convolution import convolution, finished
 from kinema.models.depthwise import depthwise
+from kinema.models.grids import as_grid, as_images
 from kinema.models.kernels import in_best_order, linear, prefers_plain_attention
 from kinema.models.recompute import cheaply, norm_and_relu
-
-
-def as_images(grid: Tensor) -> Tensor:
-    return grid.flatten(0, 1).permute(0, 3, 1, 2)
-
-
-def as_grid(images: Tensor, like: Tensor) -> Tensor:
-    return images.permute(0, 2, 3, 1).unflatten(0, (-1, like.shape[1]))
 
 
 def without_autocast(tensor: Tensor) -> torch.autocast:

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kinema.models.base import Features, Rules, Weights
-from kinema.models.layers import ConvNorm, as_grid, as_images
+from kinema.models.grids import as_grid, as_images
+from kinema.models.layers import ConvNorm
 from kinema.models.layouts import inflated, numbered_from
 from kinema.models.resnet import Bottleneck, ResNet, frame_head
 

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from kinema.errors import UsageError, first_line
 from kinema.models.base import Features, Rules, Stem, VideoModel, Weights
-from kinema.models.layers import as_grid, as_images
+from kinema.models.grids import as_grid, as_images
 from kinema.models.layouts import timm_weights
 from kinema.models.resnet import STAGE_NAMES, ResNet, authors_layouts, frame_head
 from kinema.settings import DeformerSettings
