@@ -51,8 +51,8 @@ def step(name: str, batch: str, repeats: str, way: str) -> dict[str, Any]:
     `way` is bf16 or fp32, compiled as in a long run; eager or compiled, in bf16; or a baseline.
     """
     import kinema
-    from kinema import recipes
-    from kinema.settings import Settings
+    from kinema.config import recipes
+    from kinema.config.settings import Settings
 
     settings = Settings.parse(recipes.published(name) | {"model": name})
     model = kinema.create_model(name).to(DEVICE)
@@ -171,10 +171,10 @@ def save_tsm(path: str) -> dict[str, Any]:
 def engine(model: str) -> dict[str, Any]:
     """The model alone, on uint8 clips, two at a time."""
     import kinema
-    from kinema.inference.export import random_clips
+    from kinema.acceleration.export import random_clips
 
     recognizer = kinema.load(model)
-    clips = random_clips(recognizer.card, 2)
+    clips = random_clips(recognizer.metadata, 2)
     return {"infer_s_per_clip": median_seconds(lambda: recognizer.scorer.engine(clips), 7) / 2}
 
 

@@ -10,8 +10,8 @@ import shutil
 import pytest
 import torch
 
-from kinema import recipes
 from kinema.cli.flags import parse
+from kinema.config import recipes
 from support import ROOT, drifting, encode, published_weights, run, shared
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -12,8 +12,6 @@ if TYPE_CHECKING:
     from kinema.augment.ghost import GhostMotion as GhostMotion
     from kinema.augment.ghost import ghost_motion as ghost_motion
     from kinema.errors import KinemaError as KinemaError
-    from kinema.inference.recognizer import Recognizer as Recognizer
-    from kinema.inference.recognizer import load as load
     from kinema.models import create_model as create_model
     from kinema.models.deformer import Deformer as Deformer
     from kinema.models.weights import load_weights as load_weights
@@ -26,13 +24,15 @@ if TYPE_CHECKING:
     from kinema.workflows.export import export as export
     from kinema.workflows.importing import import_checkpoint as import_checkpoint
     from kinema.workflows.prepare import prepare as prepare
+    from kinema.workflows.recognizer import Recognizer as Recognizer
+    from kinema.workflows.recognizer import load as load
     from kinema.workflows.train import train as train
 
 _HOMES = {
     "Deformer": "models.deformer",
     "GhostMotion": "augment.ghost",
     "KinemaError": "errors",
-    "Recognizer": "inference.recognizer",
+    "Recognizer": "workflows.recognizer",
     "Video": "video",
     "check": "workflows.check",
     "compare": "workflows.compare",
@@ -42,7 +42,7 @@ _HOMES = {
     "export": "workflows.export",
     "ghost_motion": "augment.ghost",
     "import_checkpoint": "workflows.importing",
-    "load": "inference.recognizer",
+    "load": "workflows.recognizer",
     "load_weights": "models.weights",
     "prepare": "workflows.prepare",
     "smoothed_cross_entropy": "training.loss",

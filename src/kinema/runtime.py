@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 
 from kinema import allocator, machine
+from kinema.config.machine import MachineSettings
 from kinema.errors import KinemaError, UsageError
-from kinema.settings import MachineSettings
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -46,7 +46,7 @@ class Runtime:
         )
 
     @property
-    def leads(self) -> bool:
+    def is_main_process(self) -> bool:
         """Whether this is the one process that writes."""
         return self.rank == 0
 
@@ -92,7 +92,7 @@ class Runtime:
         dist.all_gather_object(values, value)
         return values
 
-    def share(self, tensors: list[torch.Tensor]) -> None:
+    def broadcast(self, tensors: list[torch.Tensor]) -> None:
         """Gives every process the leader's values."""
         for tensor in tensors if self.processes > 1 else []:
             dist.broadcast(tensor, 0)
@@ -116,7 +116,7 @@ class Runtime:
         else:
             torch.get_device_module(self.device).manual_seed(seed)
 
-    def agree(self, *flags: bool) -> list[bool]:
+    def all_reduce_any(self, *flags: bool) -> list[bool]:
         """Each flag, true if it is so in any process. Stays on the host, so a GPU is not waited for."""
         if self.processes == 1:
             return list(flags)

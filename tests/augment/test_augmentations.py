@@ -5,7 +5,8 @@ import torch
 from kinema.augment.mixing import mix
 from kinema.augment.normalise import Normalise
 from kinema.augment.per_clip import change_colours, hide_parts
-from kinema.settings import AugmentSettings, InputSettings
+from kinema.config.clip import InputSettings
+from kinema.config.training import AugmentSettings
 from support import drifting
 
 MOVING = torch.from_numpy(np.stack(drifting(4, 32, 32))).permute(0, 3, 1, 2)

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 import kinema
+from kinema.config.data import DataSettings
 from kinema.datasets import read_dataset
-from kinema.settings import DataSettings
 from support import TINY, drifting, encode, refused, run, shared
 
 CLEAN = (

@@ -7,9 +7,9 @@ from torch.nn import functional as F
 
 import kinema
 from kinema.augment.normalise import Normalise
-from kinema.inference.explanation import explain_clip
-from kinema.runs.card import Card
-from kinema.settings import ClipSettings
+from kinema.config.clip import ClipSettings
+from kinema.explanation import explain_clip
+from kinema.runs.metadata import ModelMetadata
 from support import TINY, refused, run
 
 
@@ -79,24 +79,24 @@ SLOW = "tsn_r18", "tanet_r50", "tea_r50", "tdn_r50", "slowonly_r50", "uniformer_
 )
 def test_the_heat_falls_on_the_moving_object(name):
     torch.manual_seed(0)
-    card, rng = (
-        Card(clip=ClipSettings(model=name, frames=2, size=64), classes=["a", "b"]),
+    metadata, rng = (
+        ModelMetadata(clip=ClipSettings(model=name, frames=2, size=64), classes=["a", "b"]),
         np.random.default_rng(0),
     )
     model, count = (
         kinema.create_model(name, 2, frames=2, size=64, dropout=0, drop_path=0),
-        2 * card.clip.segment,
+        2 * metadata.clip.segment,
     )
     optimiser, labels = torch.optim.Adam(model.parameters(), 3e-4, fused=True), torch.tensor([0, 1, 0, 1])
     for _ in range(45):
-        clips = Normalise(card.clip)(torch.stack([mover(label, count, rng)[0] for label in labels]))
+        clips = Normalise(metadata.clip)(torch.stack([mover(label, count, rng)[0] for label in labels]))
         optimiser.zero_grad()
         F.cross_entropy(model(clips), labels).backward()
         optimiser.step()
     shares = []
     for label in labels.tolist():
         clip, mask = mover(label, count, rng)
-        heat = explain_clip(model.eval(), card, clip, label).heat
-        mask = mask[card.clip.segment // 2 :: card.clip.segment]
+        heat = explain_clip(model.eval(), metadata, clip, label).heat
+        mask = mask[metadata.clip.segment // 2 :: metadata.clip.segment]
         shares.append(heat[mask].mean() / heat[~mask].mean())
     assert np.median(shares) > 2

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 import kinema
-from kinema import recipes
+from kinema.config import recipes
+from kinema.config.clip import ClipSettings
+from kinema.config.model import MODELS
 from kinema.models import build
-from kinema.runs.card import Card
+from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import write_tensors
-from kinema.settings import MODELS, ClipSettings
 from support import refused, run
 
 
@@ -52,7 +53,7 @@ def test_onnxruntime_alone_runs_it_at_any_batch_size(exported):
 
 
 def test_a_file_that_disagrees_is_not_kept(trained, exported, tmp_path, monkeypatch):
-    def wrong(model, card, path):
+    def wrong(model, metadata, path):
         path.write_bytes(exported.read_bytes())
         model.head.bias.data[0] += 1
 
@@ -109,15 +110,15 @@ VARIANTS = [
 def test_every_model_exports(options, tmp_path):
     options = {"model": "geodeformer_xs", "frames": 4, "size": 64} | options
     published = {k: v for k, v in recipes.published(options["model"]).items() if k != "init"}
-    card = Card(clip=ClipSettings.parse(published | options), classes=["a", "b", "c"])
+    metadata = ModelMetadata(clip=ClipSettings.parse(published | options), classes=["a", "b", "c"])
     torch.manual_seed(0)
-    model = build(card.clip, 3)
+    model = build(metadata.clip, 3)
     for name, parameter in model.named_parameters():
         if "offset" in name:  # θ away from the identity
             torch.nn.init.normal_(parameter, std=0.05)
         elif name.endswith("conv3.bn.weight"):  # else untrained blocks double their input, each of them
             torch.nn.init.constant_(parameter, 0.2)
-    write_tensors(tmp_path / "a.safetensors", model.state_dict(), card.model_dump())
+    write_tensors(tmp_path / "a.safetensors", model.state_dict(), metadata.model_dump())
     assert kinema.export(tmp_path / "a.safetensors", tmp_path / "a.onnx")["difference"] < 1e-3
     for path in tmp_path.iterdir():
         path.unlink()

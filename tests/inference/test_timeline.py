@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import kinema
+from kinema.config.clip import ClipSettings
+from kinema.config.timeline import TimelineSettings
 from kinema.inference.segments import Rules, segments, smoothed
-from kinema.inference.windows import Cell
+from kinema.inference.windows import TimeBin
 from kinema.report.fonts import font_for
-from kinema.runs.card import Card
-from kinema.settings import ClipSettings, TimelineSettings
+from kinema.runs.metadata import ModelMetadata
 from support import TINY, drifting, encode, refused, run, shared, unavailable
 
 RED, BLUE = "=SUM(red)", "<b>blue --> 青"
@@ -197,18 +198,18 @@ def test_events_are_scored_and_thresholds_fitted_and_stored(model, recording, tm
     assert (
         "flattered" in run("evaluate", folder, tmp_path / "events.csv", "--timeline", "--fit-thresholds").out
     )
-    assert kinema.load(folder).card.thresholds.keys() == {RED, BLUE}
+    assert kinema.load(folder).metadata.thresholds.keys() == {RED, BLUE}
     assert kinema.load(folder).predict(recording) == kinema.load(model).predict(recording)
     assert "start and end" in refused("evaluate", folder, model.parent / "clips", "--timeline", code=2)
 
 
 @given(st.lists(st.integers(0, 2), max_size=60), st.floats(0, 3), st.floats(0, 3), st.floats(0, 3))
 def test_segments_never_overlap_and_are_long_enough(winners, shortest, merge_gap, smoothing):
-    card = Card(clip=ClipSettings(span=1.0), classes=["a", "b", "idle"], background="idle")
-    rules = Rules.of(card, TimelineSettings(shortest=shortest, merge_gap=merge_gap, smoothing=smoothing))
-    scored = [(Cell(n / 4, (n + 1) / 4, n // 40), np.eye(3)[winner]) for n, winner in enumerate(winners)]
+    metadata = ModelMetadata(clip=ClipSettings(span=1.0), classes=["a", "b", "idle"], background="idle")
+    rules = Rules.of(metadata, TimelineSettings(shortest=shortest, merge_gap=merge_gap, smoothing=smoothing))
+    scored = [(TimeBin(n / 4, (n + 1) / 4, n // 40), np.eye(3)[winner]) for n, winner in enumerate(winners)]
     evened = list(smoothed(scored, rules))
     assert [cell for cell, _ in evened] == [cell for cell, _ in scored]
-    found = sorted(segments(evened, card, rules))
+    found = sorted(segments(evened, metadata, rules))
     assert all(s.end - s.start >= shortest - 1e-3 and s.label != "idle" for s in found)
     assert all(found[n].end <= found[n + 1].start for n in range(len(found) - 1))

@@ -7,7 +7,7 @@ import torch
 from torch.nn import functional as F
 
 import kinema
-from kinema.settings import MODELS
+from kinema.config.model import MODELS
 from support import shared
 
 FAMILIES = [

@@ -6,7 +6,7 @@ import kinema
 from kinema.datasets import Dataset
 from kinema.datasets.audit import Audit
 from kinema.datasets.selection import Selection
-from kinema.metrics import Scores
+from kinema.evaluation.metrics import Scores
 from kinema.report.run import write_report
 from support import refused, run
 

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 import kinema
 from kinema.runs.folder import RunFolder
-from kinema.training.step import Stepper
+from kinema.training.step import TrainStep
 from support import KINEMA, TINY, refused, run
 
 FLAGS = [
@@ -33,15 +33,15 @@ FLAGS = [
 
 
 def at_step(monkeypatch, number, action):
-    """Calls `action` with the stepper just before that step."""
-    original = Stepper.__call__
+    """Calls `action` with the train_step just before that step."""
+    original = TrainStep.__call__
 
-    def patched(stepper, batch, step, rate):
+    def patched(train_step, batch, step, rate):
         if step == number:
-            action(stepper)
-        return original(stepper, batch, step, rate)
+            action(train_step)
+        return original(train_step, batch, step, rate)
 
-    monkeypatch.setattr(Stepper, "__call__", patched)
+    monkeypatch.setattr(TrainStep, "__call__", patched)
 
 
 def interrupted(monkeypatch, step, *arguments, number=signal.SIGINT):
@@ -144,7 +144,7 @@ def test_a_full_disk_leaves_the_last_good_state(unbroken, clips, tmp_path, monke
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(clips, tmp_path, monkeypatch):
-    at_step(monkeypatch, 3, lambda stepper: stepper.model.head.bias.data.fill_(torch.nan))
+    at_step(monkeypatch, 3, lambda train_step: train_step.model.head.bias.data.fill_(torch.nan))
     assert "lower --lr" in refused("train", clips, "--out", tmp_path, *FLAGS, "--save-every", 0)
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "state.safetensors").values())
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kinema
-from kinema.settings import MODELS
+from kinema.config.model import MODELS
 from support import KINEMA, TINY, refused, run
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]

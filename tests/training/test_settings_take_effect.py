@@ -9,12 +9,13 @@ import torch
 from safetensors.torch import load_file
 
 import kinema
-from kinema import recipes
-from kinema.clips.batches import TrainingBatches
-from kinema.clips.reader import ClipReader, FrameCache
+from kinema.config import recipes
+from kinema.config.model import MODELS
+from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
+from kinema.preprocess.reader import ClipReader, FrameCache
 from kinema.runtime import Runtime
-from kinema.settings import MODELS, Settings
+from kinema.training.batches import TrainingBatches
 from kinema.training.optimiser import learning_rate, make_optimiser
 from support import TINY, published_weights, refused, run, shared
 
@@ -101,7 +102,7 @@ def test_fine_tuning_keeps_the_head_only_for_the_same_classes(trained, own_clips
     before = load_file(trained / "model.safetensors")
     run("train", own_clips, "--out", tmp_path / "same", "--init", trained, "--epochs", 1, "--lr", 1e-7)
     assert same(before, load_file(tmp_path / "same/model.safetensors"), atol=1e-4, rtol=0)
-    assert kinema.load(tmp_path / "same").card.clip.size == 32
+    assert kinema.load(tmp_path / "same").metadata.clip.size == 32
     for split in ("train", "val"):
         shutil.rmtree(own_clips / split / "grow")
     outcome = run(
@@ -155,7 +156,7 @@ def test_import_predicts_as_the_authors_fed_the_model(clips, tmp_path):
 
     tuned = ["--model", "tsm_r18", "--init", tmp_path / "a.pth", "--size", 32, "--epochs", 1]
     assert "New head for 3 classes" in run("train", clips, "--out", tmp_path / "tuned", *tuned).err
-    assert kinema.load(tmp_path / "tuned").card.clip.input == "rgb"
+    assert kinema.load(tmp_path / "tuned").metadata.clip.input == "rgb"
     assert "missing" in refused("train", clips, "--out", tmp_path / "wrong", *tuned, "--model", "tsm_r50")
 
 
@@ -165,7 +166,7 @@ def test_trained_on_decides_what_the_keys_cannot_tell(tmp_path):
     for dataset, expected in [("ssv2", ("uniformer-segments", "bgr")), ("kinetics400", ("uniformer", "rgb"))]:
         clip = kinema.import_checkpoint(
             tmp_path / "a.pth", tmp_path / dataset, trained_on=dataset, **options
-        ).card.clip
+        ).metadata.clip
         assert (clip.sampling, clip.channels, clip.mean, clip.frames) == (*expected, (0.45,) * 3, 16)
 
 

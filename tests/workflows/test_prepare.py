@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import kinema
+from kinema.config.data import DataSettings
 from kinema.datasets import read_dataset
-from kinema.settings import DataSettings
 from support import TINY, drifting, encode, refused, run
 
 

@@ -4,7 +4,7 @@ import tomllib
 import pytest
 import torch
 
-from kinema import recipes
+from kinema.config import recipes
 from kinema.workflows.arms import SHIPPED, read_arms
 from support import TINY, refused, run
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kinema.settings import GhostSettings
+from kinema.config.training import GhostSettings
 
 
 def ghost_motion(clips: Tensor, lam: Tensor, step: int = 1, *, exchange: bool = False) -> Tensor:

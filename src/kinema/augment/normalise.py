@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from kinema.settings import InputSettings
+from kinema.config.clip import InputSettings
 
 STILL_WEIGHT = 0.3
 NOISE_FLOOR = 0.15

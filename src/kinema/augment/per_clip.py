@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kinema.augment.mixing import box_anywhere
-from kinema.settings import AugmentSettings
+from kinema.config.training import AugmentSettings
 
 Operation = Callable[[Tensor, float, int], Tensor]
 """From a clip, a strength in [0, 1] and a sign."""

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from kinema.cli import text
+from kinema.config.settings import Settings
+from kinema.config.timeline import TimelineSettings
 from kinema.errors import UsageError
 from kinema.progress import percent
-from kinema.settings import Settings, TimelineSettings
 
 Given = dict[str, Any]
 
@@ -102,8 +103,8 @@ def predict_command(
     as_json: bool,
     settings: Given,
 ) -> int:
-    from kinema.inference.recognizer import load
     from kinema.workflows.predict import predict, timelines, videos_in
+    from kinema.workflows.recognizer import load
 
     own = {name: settings.pop(name) for name in TimelineSettings.model_fields if name in settings}
     videos, recognizer = videos_in(videos), load(model, **settings)
@@ -176,8 +177,8 @@ def compare_command(vary: list[str], as_json: bool, settings: Given, **arguments
 def import_command(as_json: bool, settings: Given, **arguments: Any) -> None:
     from kinema.workflows.importing import import_checkpoint
 
-    card = import_checkpoint(**arguments, **settings).card
-    document = {"run": arguments["out"], "classes": len(card.classes), **card.clip.flat()}
+    metadata = import_checkpoint(**arguments, **settings).metadata
+    document = {"run": arguments["out"], "classes": len(metadata.classes), **metadata.clip.flat()}
     line = (
         "{run}: {model} with {classes} classes; {frames} frames by the {sampling} rule, "
         "{size} pixels, {channels}"

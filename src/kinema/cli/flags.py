@@ -6,17 +6,14 @@ from collections.abc import Iterable
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from kinema import __version__
+from kinema.config.base import Group
+from kinema.config.clip import InputSettings
+from kinema.config.data import DataSettings
+from kinema.config.machine import MachineSettings, ProcessSettings
+from kinema.config.model import ModelSettings
+from kinema.config.timeline import TimelineSettings
+from kinema.config.training import TrainSettings
 from kinema.errors import UsageError
-from kinema.settings import (
-    DataSettings,
-    Group,
-    InputSettings,
-    MachineSettings,
-    ModelSettings,
-    ProcessSettings,
-    TimelineSettings,
-    TrainSettings,
-)
 
 _TRAINING = ModelSettings, TrainSettings, InputSettings, DataSettings, MachineSettings, ProcessSettings
 _DATA = "class folders, a table or list file, or a benchmark's folder"

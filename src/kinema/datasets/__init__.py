@@ -7,6 +7,7 @@ from pathlib import Path
 
 from natsort import natsorted
 
+from kinema.config.data import MAX_CLASSES, DataSettings
 from kinema.datasets.benchmarks import read_benchmark
 from kinema.datasets.folders import read_folders
 from kinema.datasets.gaps import background_samples
@@ -17,7 +18,6 @@ from kinema.datasets.sample import Dataset, Sample, class_key
 from kinema.datasets.tables import read_table
 from kinema.errors import KinemaError, UsageError, some, unknown
 from kinema.files import PathLike
-from kinema.settings import MAX_CLASSES, DataSettings
 from kinema.video.names import is_video_name
 
 __all__ = ["Dataset", "Sample", "read_dataset"]

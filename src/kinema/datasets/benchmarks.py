@@ -7,12 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from kinema.config.data import DataSettings
 from kinema.datasets.labels import read_class_file
 from kinema.datasets.sample import Dataset, Sample, class_key, split_named
 from kinema.datasets.tables import rows_of
 from kinema.errors import KinemaError, first_line
 from kinema.files import read_json, read_text
-from kinema.settings import DataSettings
 from kinema.video.names import is_video_name, listing, stem
 
 _ANNOTATION_SUFFIXES = (".txt", ".csv", ".json")

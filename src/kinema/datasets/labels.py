@@ -4,10 +4,10 @@ import os
 import re
 from pathlib import Path
 
+from kinema.config.data import DataSettings
 from kinema.datasets.sample import Dataset, class_key
 from kinema.errors import KinemaError, UsageError
 from kinema.files import read_json, read_text
-from kinema.settings import DataSettings
 
 _HEADINGS = frozenset({"action", "class", "classes", "label", "labels", "name", "id,name", "id,label"})
 

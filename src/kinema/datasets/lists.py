@@ -5,11 +5,11 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from kinema.config.data import DataSettings
 from kinema.datasets.sample import Dataset, Sample, split_named
 from kinema.datasets.tables import resolved
 from kinema.errors import KinemaError, some
 from kinema.files import read_text
-from kinema.settings import DataSettings
 from kinema.video.index import FOLDER_FPS
 from kinema.video.names import is_video_name, listing
 

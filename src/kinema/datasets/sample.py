@@ -34,6 +34,8 @@ class Sample(NamedTuple):
     group: str | None = None
     start: float | None = None
     end: float | None = None
+    fps: float | None = None
+    """The frame rate of footage that has no clock of its own, such as a folder of frames."""
 
     @property
     def span(self) -> str:

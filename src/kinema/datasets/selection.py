@@ -4,12 +4,12 @@ import statistics
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from kinema.config.data import DataSettings
 from kinema.datasets.audit import Audit, Known, audit
 from kinema.datasets.sample import Dataset, Sample, held_out_split
 from kinema.datasets.split import assign_folds, related
 from kinema.errors import KinemaError, UsageError, some
 from kinema.progress import log
-from kinema.settings import DataSettings
 from kinema.video.names import stem
 
 _MOST_NAMED = 20

@@ -9,10 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from kinema.config.data import DataSettings
 from kinema.datasets.sample import SPLITS, Dataset, Sample, split_named
 from kinema.errors import KinemaError
 from kinema.files import read_text
-from kinema.settings import DataSettings
 
 Headings = Mapping[str, tuple[str, ...]]
 """For each column, the headings that it may have, the likeliest first."""

@@ -10,24 +10,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinema.clips.reader import ClipReader, Source, stacked
-from kinema.clips.sampling import View
+from kinema.acceleration.engine import Engine, Outputs, probabilities_of
+from kinema.config.clip import parse_views
 from kinema.datasets import Sample
 from kinema.datasets.sample import class_key
 from kinema.errors import UnreadableVideo
-from kinema.inference.network import Engine, Outputs, probabilities_of
-from kinema.metrics import Scores
+from kinema.evaluation.metrics import Scores
+from kinema.preprocess.reader import ClipReader, Source, stacked
+from kinema.preprocess.sampling import View
 from kinema.progress import track
-from kinema.runs.card import Card
+from kinema.runs.metadata import ModelMetadata
 from kinema.runtime import Runtime
-from kinema.settings import parse_views
 
 Key = TypeVar("Key")
 _PIXELS_A_BATCH = {"cpu": 2**20, "mps": 2**22, "cuda": 2**24}
 _CLIPS_A_READ = 5  # bounds the memory of many views, yet lets a few share one decoding
 
 
-class Verdict(NamedTuple):
+class VideoOutput(NamedTuple):
     """For one video, over all its views."""
 
     probabilities: Tensor
@@ -39,7 +39,7 @@ class Verdict(NamedTuple):
 @dataclass
 class Scorer:
     engine: Engine
-    card: Card
+    metadata: ModelMetadata
     runtime: Runtime
     reader: ClipReader
 
@@ -47,7 +47,7 @@ class Scorer:
         self, clips: Iterable[tuple[Key, Tensor | None]], live: bool = False
     ) -> Iterator[tuple[Key, Outputs | None]]:
         """Each clip's outputs, in order; None passes through. With `live`, none waits for a full batch."""
-        clip, stream = self.card.clip, iter(clips)
+        clip, stream = self.metadata.clip, iter(clips)
         size = max(
             1, _PIXELS_A_BATCH[self.runtime.device.type] // (clip.frames * clip.segment * clip.size**2)
         )
@@ -59,8 +59,8 @@ class Scorer:
 
     def verdicts(
         self, sources: Sequence[Source], views: str | None = None
-    ) -> Iterator[Verdict | UnreadableVideo]:
-        clips, crops = parse_views(views or self.card.clip.views)
+    ) -> Iterator[VideoOutput | UnreadableVideo]:
+        clips, crops = parse_views(views or self.metadata.clip.views)
         reads = [
             [View(n, clips) for n in range(clips)][at : at + _CLIPS_A_READ]
             for at in range(0, clips, _CLIPS_A_READ)
@@ -81,20 +81,20 @@ class Scorer:
             outputs = [output for _, output in results if output is not None]
             yield failures.pop(number) if number in failures else self._merged(outputs)
 
-    def _merged(self, views: list[Outputs]) -> Verdict:
+    def _merged(self, views: list[Outputs]) -> VideoOutput:
         probabilities, logits, frame_logits, embeddings = (
             torch.stack(part) for part in zip(*views, strict=True)
         )
-        by_logits = self.card.clip.merge == "logits"
-        return Verdict(
-            probabilities_of(logits.mean(0), self.card) if by_logits else probabilities.mean(0),
+        by_logits = self.metadata.clip.merge == "logits"
+        return VideoOutput(
+            probabilities_of(logits.mean(0), self.metadata) if by_logits else probabilities.mean(0),
             embeddings.mean(0),
-            frame_logits.argmax(-1).flatten().bincount(minlength=len(self.card.classes)),
+            frame_logits.argmax(-1).flatten().bincount(minlength=len(self.metadata.classes)),
         )
 
     def scores(self, samples: Sequence[Sample], views: str | None = None) -> Scores:
         """Each process scores its share of the videos, unpadded; every process gets the whole table."""
-        runtime, card = self.runtime, self.card
+        runtime, metadata = self.runtime, self.metadata
         share = samples[runtime.rank :: runtime.processes]
         verdicts = track(self.verdicts(share, views), "Scoring", len(share))
         mine = [
@@ -113,8 +113,8 @@ class Scorer:
             if isinstance(found, tuple)
         ]
 
-        columns = {class_key(name): column for column, name in enumerate(card.classes)}
-        shape = len(scored), len(card.classes)
+        columns = {class_key(name): column for column, name in enumerate(metadata.classes)}
+        shape = len(scored), len(metadata.classes)
         probabilities, labels, votes = (
             np.zeros(shape, np.float32),
             np.zeros(shape, bool),
@@ -123,13 +123,13 @@ class Scorer:
         for row, (sample, found) in enumerate(scored):
             probabilities[row], votes[row] = found
             labels[row, [columns[class_key(label)] for label in sample.labels]] = True
-        by_frame = bool(scored) and card.clip.scores_frames and not card.multi_label
+        by_frame = bool(scored) and metadata.clip.scores_frames and not metadata.multi_label
         return Scores(
-            card.classes,
+            metadata.classes,
             [sample.name for sample, _ in scored],
             probabilities,
             labels,
-            card.multi_label,
+            metadata.multi_label,
             float(votes[labels].sum() / votes.sum()) if by_frame else None,
             {
                 sample.name: found

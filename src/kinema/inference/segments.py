@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from kinema.config.timeline import TimelineSettings
 from kinema.datasets.sample import class_key
 from kinema.errors import unknown
-from kinema.inference.windows import Cell
-from kinema.runs.card import Card
-from kinema.settings import TimelineSettings
+from kinema.inference.windows import TimeBin
+from kinema.runs.metadata import ModelMetadata
 
-Scored = tuple[Cell, np.ndarray]
+Scored = tuple[TimeBin, np.ndarray]
 DEFAULT_THRESHOLD = 0.5
 
 
@@ -36,14 +36,14 @@ class Rules(NamedTuple):
     """For each class; infinite for the background."""
 
     @classmethod
-    def of(cls, card: Card, settings: TimelineSettings) -> "Rules":
-        span = card.clip.span or 1.0
-        background = class_key(settings.background or card.background or "")
-        if settings.background and background not in map(class_key, card.classes):
-            raise unknown("background class", settings.background, card.classes)
-        stored = [card.thresholds.get(name, DEFAULT_THRESHOLD) for name in card.classes]
+    def of(cls, metadata: ModelMetadata, settings: TimelineSettings) -> "Rules":
+        span = metadata.clip.span or 1.0
+        background = class_key(settings.background or metadata.background or "")
+        if settings.background and background not in map(class_key, metadata.classes):
+            raise unknown("background class", settings.background, metadata.classes)
+        stored = [metadata.thresholds.get(name, DEFAULT_THRESHOLD) for name in metadata.classes]
         thresholds = np.array(stored if settings.threshold is None else [settings.threshold] * len(stored))
-        thresholds[[class_key(name) == background for name in card.classes]] = np.inf
+        thresholds[[class_key(name) == background for name in metadata.classes]] = np.inf
         given = settings.smoothing, settings.shortest, settings.merge_gap
         smoothing, shortest, merge_gap = (span / 2 if value is None else value for value in given)
         return cls(settings.stride or span / 4, smoothing, shortest, merge_gap, thresholds)
@@ -54,7 +54,7 @@ def smoothed(scored: Iterable[Scored], rules: Rules) -> Iterator[Scored]:
     reach = round(rules.smoothing / rules.stride / 2)
     for _, take in groupby(scored, key=lambda item: item[0].take):
         near: deque[np.ndarray] = deque(maxlen=2 * reach + 1)
-        waiting: deque[Cell] = deque()
+        waiting: deque[TimeBin] = deque()
         for cell, scores in take:
             near.append(scores)
             waiting.append(cell)
@@ -73,7 +73,7 @@ class _Event:
     seconds: float = 0.0
 
 
-def segments(scored: Iterable[Scored], card: Card, rules: Rules) -> Iterator[Segment]:
+def segments(scored: Iterable[Scored], metadata: ModelMetadata, rules: Rules) -> Iterator[Segment]:
     """From smoothed scores. A segment comes out as soon as nothing later can prolong it."""
 
     def long_enough(event: _Event) -> bool:
@@ -86,18 +86,20 @@ def segments(scored: Iterable[Scored], card: Card, rules: Rules) -> Iterator[Seg
             for number in numbers:
                 if long_enough(event := events.pop(number)):
                     start, end = round(event.start, 3), round(event.end, 3)
-                    yield Segment(start, end, card.classes[number], event.mass / event.seconds)
+                    yield Segment(start, end, metadata.classes[number], event.mass / event.seconds)
 
         for cell, scores in take:
             active = np.flatnonzero(
-                (scores >= rules.thresholds) & (card.multi_label | (scores == scores.max()))
+                (scores >= rules.thresholds) & (metadata.multi_label | (scores == scores.max()))
             )
-            for number in active[: None if card.multi_label else 1].tolist():
+            for number in active[: None if metadata.multi_label else 1].tolist():
                 event = events.setdefault(number, _Event(cell.start, cell.end))
                 event.end = cell.end
                 event.mass += float(scores[number]) * (cell.end - cell.start)
                 event.seconds += cell.end - cell.start
-                if not card.multi_label and long_enough(event):  # it stands, so no other may bridge over it
+                if not metadata.multi_label and long_enough(
+                    event
+                ):  # it stands, so no other may bridge over it
                     others = [other for other in events if other != number]
                     ends = [events[other].end for other in others if long_enough(events[other])]
                     event.start = max([event.start, *ends])

@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from kinema import recipes
+from kinema.config import recipes
+from kinema.config.model import ModelSettings
 from kinema.errors import KinemaError, UsageError
 from kinema.models.base import VideoModel
 from kinema.models.mvit import EXTRA_SMALL, SMALL, MViT
@@ -15,7 +16,6 @@ from kinema.models.tsm import TSM
 from kinema.models.tsn import TSN, TimmTSN
 from kinema.models.uniformer import UniFormer
 from kinema.models.weights import fill
-from kinema.settings import ModelSettings
 
 
 def create_model(

@@ -15,17 +15,17 @@ from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
 from kinema import allocator
+from kinema.config.model import DeformerSettings
 from kinema.errors import UsageError
 from kinema.models.deformer import Deformer, Grid
 from kinema.models.kernels import eager_on_cpu
 from kinema.models.layers import without_autocast
 from kinema.models.recompute import recomputing
-from kinema.settings import DeformerSettings
 
 Rules = Sequence[tuple[str, str]]
 """Substitutions, applied in order, that turn our tensor names into a published layout's."""
 Weights = dict[str, Tensor]
-Tap = Callable[[int, Tensor], Tensor]
+FeatureHook = Callable[[int, Tensor], Tensor]
 """Given a stage's number and its grid, returns the grid to go on with."""
 
 
@@ -64,11 +64,11 @@ class VideoModel(nn.Module):
     def forward(self, clips: Tensor) -> Tensor:
         return self.frame_logits(clips).mean(1)
 
-    def frame_logits(self, clips: Tensor, tap: Tap | None = None) -> Tensor:
+    def frame_logits(self, clips: Tensor, hook: FeatureHook | None = None) -> Tensor:
         """(B, steps, classes); their mean over the steps is the clip's logits."""
-        return self.forward_head(self.forward_features(clips, tap))
+        return self.forward_head(self.forward_features(clips, hook))
 
-    def forward_features(self, clips: Tensor, tap: Tap | None = None) -> Tensor:
+    def forward_features(self, clips: Tensor, hook: FeatureHook | None = None) -> Tensor:
         """(B, steps, width): a vector for each step in time, or one alone under a class token."""
         if clips.ndim != 5 or clips.shape[2] != 3:
             raise ValueError(f"clips must have shape (B, T, 3, H, W), not {tuple(clips.shape)}")
@@ -76,16 +76,16 @@ class VideoModel(nn.Module):
             allocator.keep_freed_memory()  # also in a loop that is not Kinema's
         learns = self.training and torch.is_grad_enabled()
         with recomputing() if on_cpu and learns and not self.checkpointing else nullcontext():
-            return self.pool(self._through_stages(clips, tap))
+            return self.pool(self._through_stages(clips, hook))
 
-    def _through_stages(self, clips: Tensor, tap: Tap | None) -> Features:
+    def _through_stages(self, clips: Tensor, hook: FeatureHook | None) -> Features:
         features = self.stem(clips.permute(0, 1, 3, 4, 2).contiguous())
         for number, stage in enumerate(self.stages):
             features = self._run(stage, features)
             grid = features.grid
             if str(number) in self.deformers:
                 grid = self._run(self.deformers[str(number)], grid, features.attention)
-            features = Features(tap(number, grid) if tap else grid, features.carried)
+            features = Features(hook(number, grid) if hook else grid, features.carried)
         return features
 
     def forward_head(self, vectors: Tensor) -> Tensor:
@@ -119,7 +119,7 @@ class VideoModel(nn.Module):
             weights = deformer.fitted(weights, f"deformers.{number}.")
         return weights
 
-    def fast_learners(self) -> Iterable[nn.Parameter]:
+    def head_parameters(self) -> Iterable[nn.Parameter]:
         """The parameters that get the classifier's learning rate."""
         return self.head.parameters()
 

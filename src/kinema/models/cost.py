@@ -3,9 +3,9 @@
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from kinema.config.clip import ClipSettings
 from kinema.models import build
 from kinema.models.pooled_attention import PooledAttention
-from kinema.settings import ClipSettings
 
 
 def count(settings: ClipSettings, num_classes: int = 400) -> tuple[int, float]:

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from kinema.config.model import DeformerSettings
 from kinema.errors import KinemaError, UsageError
 from kinema.models.base import Features, Rules, VideoModel, Weights
 from kinema.models.deformer import Deformer, Grid
 from kinema.models.layers import LayerNorm, Linear, Mlp, PerFrame, Residual, VolumeConv, drop_rates
 from kinema.models.layouts import downloaded, taken
 from kinema.models.pooled_attention import PooledAttention, resized_table
-from kinema.settings import DeformerSettings
 
 
 class Shape(NamedTuple):

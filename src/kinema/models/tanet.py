@@ -27,7 +27,7 @@ class TANet(ResNet):
             (r"net\.after\.gate", "tam.L"),
         )
 
-    def fast_learners(self) -> Iterable[nn.Parameter]:
+    def head_parameters(self) -> Iterable[nn.Parameter]:
         """The authors' code takes every linear layer for a classifier."""
         return [p for layer in self.modules() if isinstance(layer, nn.Linear) for p in layer.parameters()]
 

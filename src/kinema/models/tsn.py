@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from kinema.config.model import DeformerSettings
 from kinema.errors import UsageError, first_line
 from kinema.models.base import Features, Rules, Stem, VideoModel, Weights
 from kinema.models.grids import as_grid, as_images
 from kinema.models.layouts import timm_weights
 from kinema.models.resnet import STAGE_NAMES, ResNet, authors_layouts, frame_head
-from kinema.settings import DeformerSettings
 
 MMACTION2: Rules = [*STAGE_NAMES, (r"^", "backbone."), (r"^backbone\.head\.", "cls_head.fc_cls.")]
 

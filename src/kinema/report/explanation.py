@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from kinema.inference.explanation import Explanation
+from kinema.explanation import Explanation
 from kinema.report.pages import write_page
 
 _HEAT_COLOURS = np.array([(0, 0, 0), (120, 20, 160), (240, 60, 30), (255, 235, 60)])

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from importlib.util import find_spec
 
+from kinema.config.settings import Settings
 from kinema.errors import KinemaError
 from kinema.progress import log
 from kinema.runs.folder import RunFolder
-from kinema.settings import Settings
 from kinema.training.loop import Record
 
 

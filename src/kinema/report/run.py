@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from kinema.clips.reader import ClipReader
-from kinema.clips.sampling import View
 from kinema.datasets.selection import Selection
 from kinema.errors import UnreadableVideo
-from kinema.metrics import Scores
+from kinema.evaluation.metrics import Scores
+from kinema.preprocess.reader import ClipReader
+from kinema.preprocess.sampling import View
 from kinema.report.charts import Chart, line_chart
 from kinema.report.pages import strip, write_page
 

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from kinema.augment.normalise import Normalise
-from kinema.clips.reader import ClipReader
-from kinema.clips.sampling import View
+from kinema.config.settings import Settings
 from kinema.datasets import Dataset, Sample
 from kinema.errors import UnreadableVideo
+from kinema.preprocess.reader import ClipReader
+from kinema.preprocess.sampling import View
 from kinema.report.pages import strip, write_page
-from kinema.settings import Settings
 
 _MOST_CLIPS = 60
 

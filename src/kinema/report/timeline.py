@@ -12,7 +12,7 @@ from kinema.files import csv_text, write_text
 from kinema.inference.segments import Segment
 from kinema.report.fonts import font_for
 from kinema.video.picture import Pixels
-from kinema.video.scan import Shown, scan
+from kinema.video.scan import TimedFrame, scan
 from kinema.video.writer import write_video
 
 
@@ -57,7 +57,7 @@ def write_labelled_video(
     def frames() -> Iterator[tuple[float, Pixels]]:
         coming, showing = list(reversed(segments)), list[Segment]()
         for item in scan(video, lambda size: (size[0] + size[0] % 2, size[1] + size[1] % 2)):
-            if isinstance(item, Shown):
+            if isinstance(item, TimedFrame):
                 while coming and coming[-1].start <= item.time + 1e-3:
                     showing.append(coming.pop())
                 showing = [segment for segment in showing if segment.end > item.time + 1e-3]

@@ -10,15 +10,15 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from kinema import __version__
+from kinema.config.settings import Settings
 from kinema.datasets import Dataset
 from kinema.datasets.audit import Known
 from kinema.datasets.selection import Selection
 from kinema.errors import KinemaError
+from kinema.evaluation.metrics import Scores
 from kinema.files import PARTIAL, PathLike, csv_text, read_json, read_text, write_json, write_text
 from kinema.formats import FORMAT, current
-from kinema.metrics import Scores
-from kinema.runs.card import WEIGHTS
-from kinema.settings import Settings
+from kinema.runs.metadata import WEIGHTS
 from kinema.video.copies import Facts
 
 

@@ -11,15 +11,15 @@ import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from kinema.clips.batches import TrainingBatches
 from kinema.datasets.selection import stop_if_too_many, warn_each
 from kinema.errors import KinemaError
 from kinema.progress import task
 from kinema.runs.folder import RunFolder
 from kinema.runs.tensors import read_tensors, write_tensors
+from kinema.training.batches import TrainingBatches
 from kinema.training.interrupts import stop_requests
 from kinema.training.optimiser import learning_rate
-from kinema.training.step import Stepper, part_of
+from kinema.training.step import TrainStep, part_of
 
 Record = dict[str, Any]
 _SAVING_SHARE = 0.03  # short epochs are not all saved, or saving would take longer than they do
@@ -27,13 +27,13 @@ _STEPS_BETWEEN_CHECKS = 20  # looking at the loss waits for a GPU
 
 
 @dataclass
-class Position:
+class TrainState:
     """Where a run stands, beyond its tensors."""
 
     samples: int = 0
     history: list[Record] = field(default_factory=list)
     sums: list[float] = field(default_factory=lambda: [0.0] * 4)
-    """The stepper's, over this epoch so far."""
+    """The train_step's, over this epoch so far."""
     seconds: float = 0.0
     waited: float = 0.0
     unreadable: dict[str, str] = field(default_factory=dict)
@@ -44,22 +44,22 @@ class Position:
 class Loop:
     def __init__(
         self,
-        stepper: Stepper,
+        train_step: TrainStep,
         batches: TrainingBatches,
         run: RunFolder,
         validate: Callable[[], Record],
         on_epoch: Callable[[Record], None],
     ) -> None:
-        self.stepper, self.batches, self.run, self.validate, self.on_epoch = (
-            stepper,
+        self.train_step, self.batches, self.run, self.validate, self.on_epoch = (
+            train_step,
             batches,
             run,
             validate,
             on_epoch,
         )
-        self.model, self.settings, self.runtime = stepper.model, stepper.settings, stepper.runtime
+        self.model, self.settings, self.runtime = train_step.model, train_step.settings, train_step.runtime
         self.epochs = self.settings.epochs or 1
-        self.position, self._best = Position(), dict[str, Tensor]()
+        self.position, self._best = TrainState(), dict[str, Tensor]()
         self._sums = torch.zeros(4, device=self.runtime.device)
         self._unreadable: dict[str, str] = {}
         self._saved_at, self._save_took = time.monotonic(), 0.0
@@ -78,13 +78,13 @@ class Loop:
                 clock = time.monotonic()
                 for batch in self.batches.epoch(epoch, self.step - epoch * self.batches.steps):
                     self.position.waited += time.monotonic() - clock
-                    self._sums += self.stepper(
+                    self._sums += self.train_step(
                         batch, self.step, learning_rate(self.settings, self.step, steps)
                     )
                     self._unreadable |= batch.unreadable
                     self.position.samples += self.settings.batch_size
                     if self.step % _STEPS_BETWEEN_CHECKS == 0:
-                        self._take_stock()
+                        self._sync_metrics()
                     self.position.seconds += time.monotonic() - clock
                     advance()
                     self._save_if(stop_requested(), self.settings.save_every)
@@ -93,7 +93,7 @@ class Loop:
                 self._save_if(
                     stop_requested(), min(self.settings.save_every, self._save_took / _SAVING_SHARE)
                 )
-                if self.runtime.leads:
+                if self.runtime.is_main_process:
                     self.run.write_history(self.position.history)
                     self.on_epoch(self.position.history[-1])
         if self._best:
@@ -102,7 +102,7 @@ class Loop:
             self._measure_batch_norm()
         self._check_finite(all(tensor.isfinite().all() for tensor in self.model.state_dict().values()))
 
-    def _take_stock(self) -> None:
+    def _sync_metrics(self) -> None:
         """Collects every process's sums and failures; stops if the run has gone wrong."""
         position = self.position
         for sums, unreadable in self.runtime.gather((self._sums.tolist(), self._unreadable)):
@@ -129,11 +129,11 @@ class Loop:
             )
 
     def _close_epoch(self, rate: float) -> None:
-        self._take_stock()
+        self._sync_metrics()
         position = self.position
         clips, loss, right, right_frames = position.sums
         clips = max(clips, 1)
-        self.runtime.share(list(self.model.buffers()))
+        self.runtime.broadcast(list(self.model.buffers()))
         epoch = len(position.history) + 1
         looks = epoch % self.settings.validate_every == 0 or epoch == self.epochs
         record = {
@@ -163,28 +163,28 @@ class Loop:
 
     def _save_if(self, stop: bool, interval: float) -> None:
         started = time.monotonic()
-        stop, due = self.runtime.agree(stop, started - self._saved_at >= interval)
+        stop, due = self.runtime.all_reduce_any(stop, started - self._saved_at >= interval)
         if not (stop or due):
             return
-        self._take_stock()
-        tensors = self.stepper.tensors() | {f"best.{name}": tensor for name, tensor in self._best.items()}
+        self._sync_metrics()
+        tensors = self.train_step.tensors() | {f"best.{name}": tensor for name, tensor in self._best.items()}
         self._check_finite(all(tensor.sum().isfinite() for tensor in tensors.values()))
-        if self.runtime.leads:
-            self.position.scaler = self.stepper.scaler.state_dict()
+        if self.runtime.is_main_process:
+            self.position.scaler = self.train_step.scaler.state_dict()
             write_tensors(self.run.state, tensors, asdict(self.position))
         self._saved_at = time.monotonic()
         self._save_took = self._saved_at - started
         if stop:
-            self.runtime.agree(stop)  # no process leaves before the save is whole
+            self.runtime.all_reduce_any(stop)  # no process leaves before the save is whole
             raise KinemaError(
                 f"stopped and saved at step {self.step}; go on with the same command and --resume"
             )
 
     def _restore(self) -> None:
         tensors, document = read_tensors(self.run.state)
-        self.position = Position(**document or {})
-        self.stepper.restore(tensors)
-        self.stepper.scaler.load_state_dict(self.position.scaler)
+        self.position = TrainState(**document or {})
+        self.train_step.restore(tensors)
+        self.train_step.scaler.load_state_dict(self.position.scaler)
         self._best = {name: tensor.clone() for name, tensor in part_of(tensors, "best.").items()}
 
     def _measure_batch_norm(self) -> None:
@@ -199,11 +199,11 @@ class Loop:
             for seen, batch in enumerate(
                 islice(batches, min(self.settings.precise_bn, self.step) if norms else 0)
             ):
-                pieces = self.stepper.normalise(batch.clips).tensor_split(
+                pieces = self.train_step.normalise(batch.clips).tensor_split(
                     min(self.settings.accumulate, len(batch.clips))
                 )
                 for number, piece in enumerate(pieces):
                     for norm in norms:
                         norm.momentum = 1 / (seen * len(pieces) + number + 1)
                     self.model(piece)
-        self.runtime.share(list(self.model.buffers()))
+        self.runtime.broadcast(list(self.model.buffers()))

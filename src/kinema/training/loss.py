@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kinema.settings import Settings
+from kinema.config.settings import Settings
 
 
 def smoothed_cross_entropy(

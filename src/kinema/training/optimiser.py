@@ -7,12 +7,12 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from kinema.config.settings import Settings
 from kinema.models.base import VideoModel
-from kinema.settings import Settings
 
 
 def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimizer:
-    fast = {id(parameter) for parameter in model.fast_learners()}
+    fast = {id(parameter) for parameter in model.head_parameters()}
     groups = defaultdict(list)
     for path, module in model.named_modules():
         in_norm = isinstance(module, _BatchNorm | nn.LayerNorm)

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from kinema.config.settings import Settings
 from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError, UsageError, some
 from kinema.models import build, load_start
@@ -11,8 +12,7 @@ from kinema.models.base import VideoModel
 from kinema.models.checkpoints import read_checkpoint
 from kinema.models.weights import classes_in, fill, load_weights
 from kinema.progress import log
-from kinema.runs.card import card_of, weights_file
-from kinema.settings import Settings
+from kinema.runs.metadata import metadata_of, weights_file
 
 
 def starting_model(settings: Settings, classes: list[str], *, weights: bool = True) -> VideoModel:
@@ -34,14 +34,14 @@ def starting_model(settings: Settings, classes: list[str], *, weights: bool = Tr
 
 
 def _fine_tune(model: VideoModel, path: Path, classes: list[str]) -> None:
-    stored, card = read_checkpoint(path), card_of(path)
+    stored, metadata = read_checkpoint(path), metadata_of(path)
     load_weights(model, stored, head=False, origin=str(path))
-    rows = {class_key(name): row for row, name in enumerate(card.classes if card else [])}
+    rows = {class_key(name): row for row, name in enumerate(metadata.classes if metadata else [])}
     if rows.keys() == set(map(class_key, classes)):
         order = [rows[class_key(name)] for name in classes]
         fill(model, {name: stored[name][order] for name in ("head.weight", "head.bias")}, str(path))
     else:
-        kind = "other" if card else "unnamed"
+        kind = "other" if metadata else "unnamed"
         log.info(
             f"New head for {len(classes)} classes: {path} has {classes_in(model, stored) or 0} {kind} ones"
         )

@@ -10,10 +10,10 @@ from torch.nn.parallel import DistributedDataParallel
 from kinema.augment.ghost import GhostDraw, GhostMotion
 from kinema.augment.mixing import mix
 from kinema.augment.normalise import Normalise, Parts
-from kinema.clips.batches import Batch
-from kinema.models.base import Tap, VideoModel
+from kinema.config.settings import Settings
+from kinema.models.base import FeatureHook, VideoModel
 from kinema.runtime import Runtime
-from kinema.settings import Settings
+from kinema.training.batches import Batch
 from kinema.training.loss import clip_losses
 from kinema.training.optimiser import make_optimiser
 
@@ -27,11 +27,11 @@ class _FrameLogits(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, clips: Tensor, tap: Tap | None) -> Tensor:
-        return self.model.frame_logits(clips, tap)
+    def forward(self, clips: Tensor, hook: FeatureHook | None) -> Tensor:
+        return self.model.frame_logits(clips, hook)
 
 
-class Stepper:
+class TrainStep:
     def __init__(self, model: VideoModel, settings: Settings, runtime: Runtime) -> None:
         self.model, self.settings, self.runtime = model.to(runtime.device), settings, runtime
         self.normalise = Normalise(settings).to(runtime.device)
@@ -57,8 +57,8 @@ class Stepper:
             waits = piece < pieces - 1 and isinstance(self.network, DistributedDataParallel)
             with self.network.no_sync() if waits else nullcontext():  # type: ignore[operator]
                 with self.runtime.autocast():
-                    tap = self._manifold(draw, rows)  # a new function each time, which would compile anew
-                    frame_logits = (self.network if tap else self._forward)(clips[rows], tap)
+                    hook = self._manifold(draw, rows)  # a new function each time, which would compile anew
+                    frame_logits = (self.network if hook else self._forward)(clips[rows], hook)
                 losses = clip_losses(frame_logits.mean(1), targets[rows], settings)
                 self.scaler.scale((losses * batch.weights[rows]).sum() * scale).backward()
             sums += _tally(frame_logits.detach(), losses.detach(), targets[rows], batch.weights[rows] > 0)
@@ -69,9 +69,9 @@ class Stepper:
         settings, augment = self.settings, self.settings.augment
         rng = np.random.default_rng([settings.seed, _LOCAL, step, self.runtime.rank])
         self.runtime.seed(int(rng.integers(2**62)))  # for dropout
-        luck = self.runtime.to_device(torch.from_numpy(rng.random(len(batch.clips), np.float32)))
-        hidden = luck >= 1 - augment.still_only
-        clips = self.normalise(batch.clips, Parts((luck < augment.scene_swap) & ~hidden, hidden))
+        uniform = self.runtime.to_device(torch.from_numpy(rng.random(len(batch.clips), np.float32)))
+        hidden = uniform >= 1 - augment.still_only
+        clips = self.normalise(batch.clips, Parts((uniform < augment.scene_swap) & ~hidden, hidden))
         clips, targets = mix(clips, batch.targets, augment.mixup, augment.cutmix, rng)
         # Drawn for the whole batch, so that the number of processes changes nothing.
         draw = self.ghost.draw(
@@ -82,17 +82,17 @@ class Stepper:
             return self.ghost.blend(clips, draw), targets, None
         return clips, targets, draw
 
-    def _manifold(self, draw: GhostDraw | None, rows: slice) -> Tap | None:
+    def _manifold(self, draw: GhostDraw | None, rows: slice) -> FeatureHook | None:
         if draw is None:
             return None
         # Under a class token nothing reads the last block's grid.
         chosen = int(draw.place * (len(self.model.stages) - (not self.model.scores_frames)))
         own = draw._replace(lam=draw.lam[rows])
 
-        def tap(stage: int, grid: Tensor) -> Tensor:
+        def hook(stage: int, grid: Tensor) -> Tensor:
             return self.ghost.blend(grid.movedim(-1, 2), own).movedim(2, -1) if stage == chosen else grid
 
-        return tap
+        return hook
 
     def _update(self, rate: float) -> None:
         for group in self.optimiser.param_groups:

@@ -10,7 +10,7 @@ from kinema.errors import UsageError
 from kinema.video.index import Index
 from kinema.video.picture import Pixels, Size, to_pixels
 from kinema.video.reader import Video
-from kinema.video.scan import Shown
+from kinema.video.scan import TimedFrame
 
 
 def as_pixels(frame: Any) -> Pixels:
@@ -29,7 +29,7 @@ def resized(pixels: Pixels, size: Size) -> Pixels:
     return to_pixels(av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24"), size)
 
 
-def arriving(frames: Iterable[Any], fps: float, size_for: Callable[[Size], Size]) -> Iterator[Shown]:
+def arriving(frames: Iterable[Any], fps: float, size_for: Callable[[Size], Size]) -> Iterator[TimedFrame]:
     """From frames at a steady rate, or from (seconds, frame) pairs."""
     if not fps > 0:
         raise UsageError(f"fps = {fps}: must be above 0")
@@ -40,7 +40,7 @@ def arriving(frames: Iterable[Any], fps: float, size_for: Callable[[Size], Size]
             raise UsageError(f"frames must come in the order of their times, but {time} follows {last}")
         pixels, last = as_pixels(frame), time
         size = size or size_for(pixels.shape[:2])
-        yield Shown(float(time), resized(pixels, size).copy())  # a camera may reuse its buffer
+        yield TimedFrame(float(time), resized(pixels, size).copy())  # a camera may reuse its buffer
 
 
 class MemoryVideo(Video):

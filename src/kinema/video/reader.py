@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 class Video:
     """A video file or a folder of numbered pictures. Holds no file open and may be shared by threads."""
 
-    def __init__(self, path: PathLike) -> None:
-        self.path = os.fspath(path)
+    def __init__(self, path: PathLike, fps: float | None = None) -> None:
+        self.path, self.given_fps = os.fspath(path), fps
         self.index = index_of(self.path)
 
     def __len__(self) -> int:

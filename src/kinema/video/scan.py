@@ -21,7 +21,7 @@ _REORDERED_WITHIN = 6  # frames; AVI gives right frames with their stamps out of
 _JUMP_BACK = 1.0  # seconds; more than this is a new clock, as where two recordings were joined
 
 
-class Shown(NamedTuple):
+class TimedFrame(NamedTuple):
     time: float
     pixels: Pixels
 
@@ -31,11 +31,13 @@ class Damage(NamedTuple):
     end: float
 
 
-def scan(path: str, size_for: Callable[[Size], Size]) -> Iterator[Shown | Damage]:
+def scan(path: str, size_for: Callable[[Size], Size]) -> Iterator[TimedFrame | Damage]:
     """Each frame at the size that `size_for` gives for the picture's, with seconds from the first."""
     if os.path.isdir(path):
         video = Video(path)
-        yield from map(Shown, video.times.tolist(), video.stream(range(len(video)), size_for(video.size)))
+        yield from map(
+            TimedFrame, video.times.tolist(), video.stream(range(len(video)), size_for(video.size))
+        )
         return
     with open_video(path) as (container, stream):
         look: Look | None = None
@@ -47,7 +49,9 @@ def scan(path: str, size_for: Callable[[Size], Size]) -> Iterator[Shown | Damage
             if damaged:
                 yield Damage(last, time)
             look = look or look_of(path, stream, frame)
-            yield Shown(time, to_pixels(frame, size_for((look.height, look.width)), look.turns, look.hdr))
+            yield TimedFrame(
+                time, to_pixels(frame, size_for((look.height, look.width)), look.turns, look.hdr)
+            )
             last, damaged = time, False
         if look is None:
             raise UnreadableVideo(path, "it holds no frame that can be decoded")

@@ -5,9 +5,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from kinema import recipes
+from kinema.config import recipes
+from kinema.config.settings import Settings
 from kinema.errors import KinemaError, UsageError, unknown
-from kinema.settings import Settings
 
 SHIPPED = recipes.FOLDER / "arms"
 MAX_ARMS = 200

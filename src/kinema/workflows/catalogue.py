@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from kinema import recipes
-from kinema.settings import MODELS, Settings
+from kinema.config import recipes
+from kinema.config.model import MODELS
+from kinema.config.settings import Settings
 
 
 def list_models() -> list[dict[str, Any]]:

@@ -4,13 +4,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
-from kinema import recipes
+from kinema.config import recipes
+from kinema.config.settings import Settings
 from kinema.datasets import Dataset, read_dataset
 from kinema.datasets.audit import Audit, audit
 from kinema.datasets.sample import SPLITS, held_out_split
 from kinema.datasets.selection import Selection, crossing, with_val
 from kinema.files import PathLike
-from kinema.settings import Settings
 
 
 def check(
@@ -59,7 +59,7 @@ def _counts(dataset: Dataset) -> dict[str, dict[str, int]]:
 def _write_sheet(path: Path, found: Audit, settings: Settings) -> None:
     from kinema.report.sheet import write_sheet  # these load torch, which checking alone does not need
     from kinema.runtime import Runtime
-    from kinema.workflows.configure import completed
+    from kinema.workflows.decide import completed
 
     samples = [sample._replace(split="train") for sample in found.readable if sample.split in (None, "train")]
     samples = samples or [sample._replace(split="train") for sample in found.readable]

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
 from kinema.errors import UsageError
+from kinema.evaluation.metrics import paired_difference
 from kinema.files import PathLike, read_own_csv, write_json
-from kinema.metrics import paired_difference
 from kinema.progress import clock, log
 from kinema.report.comparison import write_comparison
 from kinema.runs.folder import RunFolder
-from kinema.settings import Settings
 from kinema.workflows.arms import read_arms
 from kinema.workflows.configure import MAY_CHANGE_ON_RESUME, run_settings
 from kinema.workflows.estimate import estimate_seconds

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from kinema.inference.recognizer import load
 from kinema.progress import log
 from kinema.workflows.evaluate import evaluate
+from kinema.workflows.recognizer import load
 from kinema.workflows.synthetic import MOTIONS, write_motion_set
 from kinema.workflows.train import run_training
 

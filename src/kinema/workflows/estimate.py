@@ -4,14 +4,15 @@ import time
 
 import torch
 
-from kinema import recipes
-from kinema.clips.batches import Batch
+from kinema.config import recipes
+from kinema.config.clip import parse_views
+from kinema.config.settings import Settings
 from kinema.datasets import Dataset
 from kinema.datasets.sample import held_out_split
 from kinema.runtime import Runtime
-from kinema.settings import Settings, parse_views
+from kinema.training.batches import Batch
 from kinema.training.start import starting_model
-from kinema.training.step import Stepper
+from kinema.training.step import TrainStep
 
 _SCORING_COST = 0.35  # of a training step's, for one clip
 
@@ -40,12 +41,12 @@ def _seconds_a_clip(settings: Settings, classes: list[str]) -> float:
     count = min(settings.batch_size, 4 if runtime.device.type == "cpu" else 8)
     settings = settings.replace(batch_size=count, augment={"repeats": 1}, compile="off")
     with runtime.active(), runtime.own_randomness():
-        stepper = Stepper(starting_model(settings, classes, weights=False), settings, runtime)
+        train_step = TrainStep(starting_model(settings, classes, weights=False), settings, runtime)
         shape = count, settings.frames * settings.segment, settings.size, settings.size, 3
         clips = torch.randint(256, shape, dtype=torch.uint8, device=runtime.device).permute(0, 1, 4, 2, 3)
         targets = torch.ones(count, len(classes), device=runtime.device) / len(classes)
         batch = Batch(clips, targets, targets.sum(1), slice(0, count), {})
         for step in range(2):  # the first sets kernels up
             started = time.perf_counter()
-            stepper(batch, step, 0.0).tolist()
+            train_step(batch, step, 0.0).tolist()
     return (time.perf_counter() - started) / count

@@ -4,14 +4,16 @@ import os
 from pathlib import Path
 from typing import Any
 
+from kinema.config.clip import parse_views
+from kinema.config.data import DataSettings
+from kinema.config.machine import MachineSettings, ProcessSettings
 from kinema.errors import KinemaError
 from kinema.files import PathLike, write_json
-from kinema.inference.recognizer import load_on
 from kinema.report.run import write_report
 from kinema.runs.folder import RunFolder
 from kinema.runtime import Runtime
-from kinema.settings import DataSettings, MachineSettings, ProcessSettings, parse_views
 from kinema.workflows import processes
+from kinema.workflows.recognizer import load_on
 
 
 class EvaluateSettings(ProcessSettings, MachineSettings, DataSettings):
@@ -45,8 +47,8 @@ def evaluate(
     if not scores.videos:
         raise KinemaError(f"{data}: none of its videos could be scored")
     summary = scores.summary()
-    if out and recognizer.runtime.leads:
-        folder, clip = RunFolder(out), recognizer.card.clip
+    if out and recognizer.runtime.is_main_process:
+        folder, clip = RunFolder(out), recognizer.metadata.clip
         folder.write_predictions(scores, selection)
         shown = clip.flat() | {"views": views or clip.views, "precision": recognizer.runtime.precision}
         title = f"{os.fspath(model)} on {os.fspath(data)}"

@@ -7,17 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from kinema.config.data import DataSettings
+from kinema.config.machine import MachineSettings
+from kinema.config.timeline import TimelineSettings
 from kinema.datasets import Sample
 from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError, UsageError
+from kinema.evaluation.metrics import matched_events
 from kinema.files import PathLike
-from kinema.inference.recognizer import Recognizer, load
 from kinema.inference.segments import DEFAULT_THRESHOLD, Rules, Scored, segments
-from kinema.metrics import matched_events
 from kinema.progress import log, track
-from kinema.runs.card import Card, weights_file
+from kinema.runs.metadata import ModelMetadata, weights_file
 from kinema.runs.tensors import write_tensors
-from kinema.settings import DataSettings, MachineSettings, TimelineSettings
+from kinema.workflows.recognizer import Recognizer, load
 
 Recording = tuple[list[Scored], list[Sample]]
 _THRESHOLDS = sorted(
@@ -38,25 +40,25 @@ def evaluate_timeline(
     """
     settings = EventSettings.parse(given)
     recognizer = load(model, **MachineSettings.part_of(settings).flat())
-    card, rules = recognizer.card, Rules.of(recognizer.card, TimelineSettings.part_of(settings))
+    metadata, rules = recognizer.metadata, Rules.of(recognizer.metadata, TimelineSettings.part_of(settings))
     weights = recognizer.model.state_dict() if fit_thresholds else {}
     events = _events_by_recording(recognizer, data, split, DataSettings.part_of(settings))
     recordings = [
         (list(recognizer.window_scores(path, rules)), own)
         for path, own in track(events.items(), "Scanning", len(events))
     ]
-    result = _measures(recordings, card, rules)
+    result = _measures(recordings, metadata, rules)
     if fit_thresholds:
-        fitted = _fitted(recordings, card, rules)
+        fitted = _fitted(recordings, metadata, rules)
         thresholds = np.array(
-            [fitted.get(name, old) for name, old in zip(card.classes, rules.thresholds, strict=True)]
+            [fitted.get(name, old) for name, old in zip(metadata.classes, rules.thresholds, strict=True)]
         )
         result |= {
             "thresholds": fitted,
-            "fitted": _measures(recordings, card, rules._replace(thresholds=thresholds)),
+            "fitted": _measures(recordings, metadata, rules._replace(thresholds=thresholds)),
         }
-        card = card.model_copy(update={"thresholds": card.thresholds | fitted})
-        write_tensors(weights_file(Path(model)), weights, card.model_dump())
+        metadata = metadata.model_copy(update={"thresholds": metadata.thresholds | fitted})
+        write_tensors(weights_file(Path(model)), weights, metadata.model_dump())
     return result
 
 
@@ -83,13 +85,13 @@ def _events_by_recording(
     return events
 
 
-def _counts(recordings: Iterable[Recording], card: Card, rules: Rules) -> np.ndarray:
+def _counts(recordings: Iterable[Recording], metadata: ModelMetadata, rules: Rules) -> np.ndarray:
     """For each class: true events, found events, and found events that are right."""
-    counts = np.zeros((len(card.classes), 3), int)
+    counts = np.zeros((len(metadata.classes), 3), int)
     for scored, samples in recordings:
-        found = list(segments(scored, card, rules))
+        found = list(segments(scored, metadata, rules))
         for number in np.flatnonzero(np.isfinite(rules.thresholds)):
-            name = card.classes[number]
+            name = metadata.classes[number]
             true = [
                 (s.start or 0, s.end or 0) for s in samples if class_key(name) in map(class_key, s.labels)
             ]
@@ -98,7 +100,7 @@ def _counts(recordings: Iterable[Recording], card: Card, rules: Rules) -> np.nda
     return counts
 
 
-def _measures(recordings: list[Recording], card: Card, rules: Rules) -> dict[str, Any]:
+def _measures(recordings: list[Recording], metadata: ModelMetadata, rules: Rules) -> dict[str, Any]:
     hours = sum(cell.end - cell.start for scored, _ in recordings for cell, _ in scored) / 3600
 
     def of(true: int, found: int, right: int) -> dict[str, Any]:
@@ -110,14 +112,20 @@ def _measures(recordings: list[Recording], card: Card, rules: Rules) -> dict[str
             "false_alarms_per_hour": (found - right) / hours,
         }
 
-    counts = _counts(recordings, card, rules)
-    per_class = {name: of(*row) for name, row in zip(card.classes, counts.tolist(), strict=True) if any(row)}
+    counts = _counts(recordings, metadata, rules)
+    per_class = {
+        name: of(*row) for name, row in zip(metadata.classes, counts.tolist(), strict=True) if any(row)
+    }
     return {"videos": len(recordings), "hours": hours, **of(*counts.sum(0).tolist()), "per_class": per_class}
 
 
-def _fitted(recordings: list[Recording], card: Card, rules: Rules) -> dict[str, float]:
+def _fitted(recordings: list[Recording], metadata: ModelMetadata, rules: Rules) -> dict[str, float]:
     """Of equally good thresholds, the one nearest the default. A class without events keeps its own."""
     tried = (np.where(np.isfinite(rules.thresholds), threshold, np.inf) for threshold in _THRESHOLDS)
-    true, found, right = np.stack([_counts(recordings, card, rules._replace(thresholds=t)) for t in tried]).T
+    true, found, right = np.stack(
+        [_counts(recordings, metadata, rules._replace(thresholds=t)) for t in tried]
+    ).T
     best = (right / (true + found).clip(1)).argmax(1)
-    return {name: _THRESHOLDS[best[number]] for number, name in enumerate(card.classes) if true[number, 0]}
+    return {
+        name: _THRESHOLDS[best[number]] for number, name in enumerate(metadata.classes) if true[number, 0]
+    }

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from kinema.clips.sampling import View
 from kinema.datasets import Sample
 from kinema.datasets.sample import class_key
 from kinema.errors import UsageError, unknown
+from kinema.explanation import explain_clip
 from kinema.files import PathLike
-from kinema.inference.explanation import explain_clip
-from kinema.inference.recognizer import load
+from kinema.preprocess.sampling import View
 from kinema.report.explanation import model_section, write_explanation
+from kinema.workflows.recognizer import load
 
 
 def explain(
@@ -37,7 +37,7 @@ def explain(
             raise unknown(f"class for {path}:", label, recognizer.classes)
         target = keys.index(class_key(label))
         (clip,) = recognizer.scorer.reader.views(Sample(os.fspath(video)), [View()])
-        found = explain_clip(recognizer.model.cpu(), recognizer.card, clip, target)
+        found = explain_clip(recognizer.model.cpu(), recognizer.metadata, clip, target)
         sections.append(model_section(os.fspath(path), recognizer.classes, target, ranked, found))
     write_explanation(page, os.fspath(video), label or "", sections)
     predictions = [prediction._asdict() for prediction in sections[0]["ranked"]]

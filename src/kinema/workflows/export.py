@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from kinema.clips.reader import stacked
-from kinema.clips.sampling import View
+from kinema.acceleration.export import quantise, random_clips, require, write_onnx
+from kinema.config.data import DataSettings
 from kinema.datasets import read_dataset
 from kinema.datasets.selection import for_scoring
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
 from kinema.files import PathLike, replacing
-from kinema.inference.export import quantise, random_clips, require, write_onnx
-from kinema.inference.recognizer import Recognizer, load
+from kinema.preprocess.reader import stacked
+from kinema.preprocess.sampling import View
 from kinema.progress import log, track
-from kinema.settings import DataSettings
+from kinema.workflows.recognizer import Recognizer, load
 
 _CALIBRATION_CLIPS = 64
 _TOLERANCE = 2e-3  # of the largest output; float32 runtimes differ by about a thousandth of that
@@ -45,8 +45,8 @@ def export(
     held_out = source.select(calibrate, None, settings) if calibrate else None
     with tempfile.TemporaryDirectory() as folder:
         made = Path(folder, "float.onnx")
-        log.info(f"Exporting {source.card.clip.model}")
-        write_onnx(source.model, source.card, made)
+        log.info(f"Exporting {source.metadata.clip.model}")
+        write_onnx(source.model, source.metadata, made)
         result: dict[str, Any] = {
             "file": str(path),
             "difference": _difference(source, load(made, device="cpu")),
@@ -65,7 +65,7 @@ def _difference(source: Recognizer, exported: Recognizer) -> float:
     """At other batch sizes than the one that was traced."""
     worst = 0.0
     for count in (1, 3):
-        clips = random_clips(source.card, count)
+        clips = random_clips(source.metadata, count)
         for wanted, found in zip(source.scorer.engine(clips), exported.scorer.engine(clips), strict=True):
             difference = float((found - wanted).abs().max() / wanted.abs().max().clamp(min=1e-6))
             if not difference <= _TOLERANCE:
@@ -77,7 +77,7 @@ def _difference(source: Recognizer, exported: Recognizer) -> float:
 
 
 def _calibration_batches(source: Recognizer, data: PathLike, settings: DataSettings) -> Iterator[Tensor]:
-    samples = for_scoring(read_dataset(data, settings), "train", set(source.card.trained), ()).samples
+    samples = for_scoring(read_dataset(data, settings), "train", set(source.metadata.trained), ()).samples
     chosen = np.unique(np.linspace(0, len(samples) - 1, _CALIBRATION_CLIPS).astype(int))
     for number in track(chosen, "Calibrating", len(chosen)):
         try:

@@ -3,19 +3,20 @@
 from pathlib import Path
 from typing import Any
 
-from kinema import recipes
-from kinema.clips.sampling import seconds_spanned
+from kinema.config import recipes
+from kinema.config.clip import ClipSettings
+from kinema.config.settings import Settings
 from kinema.datasets.labels import read_class_file
 from kinema.errors import KinemaError
 from kinema.files import PathLike
-from kinema.inference.recognizer import Recognizer, load
 from kinema.models import build
 from kinema.models.checkpoints import read_checkpoint
 from kinema.models.weights import classes_in, load_weights
-from kinema.runs.card import Card
+from kinema.preprocess.sampling import seconds_spanned
 from kinema.runs.folder import RunFolder
+from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import write_tensors
-from kinema.settings import ClipSettings, Settings
+from kinema.workflows.recognizer import Recognizer, load
 
 # Seconds and frame rate of a typical clip, which set the window of a timeline.
 _TYPICAL_CLIP = {"kinetics": (10, 30), "something": (4, 12), "small": (5, 25), "untrimmed": (120, 30)}
@@ -40,7 +41,7 @@ def import_checkpoint(
         raise KinemaError(f"{file} has {count} classes, but {classes} lists {len(names)}")
     load_weights(network, stored, origin=str(file))
     with run.claimed():
-        card = Card(clip=ClipSettings.part_of(settings), classes=names)
-        write_tensors(run.weights, network.state_dict(), card.model_dump())
+        metadata = ModelMetadata(clip=ClipSettings.part_of(settings), classes=names)
+        write_tensors(run.weights, network.state_dict(), metadata.model_dump())
         run.write_config(settings, imported=str(file), trained_on=trained_on)
     return load(out)

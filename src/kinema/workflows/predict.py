@@ -10,10 +10,10 @@ import numpy as np
 from kinema.datasets import Sample
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
 from kinema.files import replacing, write_json
-from kinema.inference.recognizer import Recognizer
 from kinema.inference.segments import Segment
 from kinema.progress import log, track
 from kinema.video.names import find_videos
+from kinema.workflows.recognizer import Recognizer
 
 _NAME = "{name}"
 

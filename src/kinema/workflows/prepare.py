@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from kinema import machine
+from kinema.config.data import DataSettings
 from kinema.datasets import read_dataset
 from kinema.datasets.prepared import MARKER, write_prepared
 from kinema.datasets.sample import Dataset
 from kinema.datasets.selection import opened, warn_each
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
+from kinema.evaluation.metrics import with_reasons
 from kinema.files import PARTIAL, PathLike
-from kinema.metrics import with_reasons
 from kinema.progress import log, track
-from kinema.settings import DataSettings
 from kinema.video import Video
 from kinema.video.index import ORIGIN_TAG
 from kinema.video.picture import Size

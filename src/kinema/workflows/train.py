@@ -9,29 +9,32 @@ from typing import Any
 import numpy as np
 
 from kinema import allocator, machine
-from kinema.clips.batches import TrainingBatches
-from kinema.clips.reader import ClipReader, FrameCache
+from kinema.acceleration.engine import torch_engine
+from kinema.config.clip import ClipSettings
+from kinema.config.machine import MachineSettings
+from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
 from kinema.datasets.sample import held_out_split
 from kinema.datasets.selection import Selection, for_training
 from kinema.errors import KinemaError, UsageError
 from kinema.files import PathLike, read_json, write_json
-from kinema.inference.network import torch_engine
-from kinema.inference.recognizer import Recognizer, load, scores_of
 from kinema.inference.scoring import Scorer
+from kinema.preprocess.reader import ClipReader, FrameCache
 from kinema.progress import log
 from kinema.report.logs import epoch_logger
 from kinema.report.run import write_report
-from kinema.runs.card import Card
 from kinema.runs.folder import RunFolder
+from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import write_tensors
 from kinema.runtime import Runtime
-from kinema.settings import ClipSettings, MachineSettings, Settings
+from kinema.training.batches import TrainingBatches
 from kinema.training.loop import Loop, Record
 from kinema.training.start import starting_model
-from kinema.training.step import Stepper
+from kinema.training.step import TrainStep
 from kinema.workflows import processes
-from kinema.workflows.configure import completed, resumed_settings, run_settings, starting_card
+from kinema.workflows.configure import parent_metadata, resumed_settings, run_settings
+from kinema.workflows.decide import completed
+from kinema.workflows.recognizer import Recognizer, load, scores_of
 
 _OUT_OF_MEMORY = "raise --accumulate, add --checkpointing, or lower --batch-size, --frames or --size"
 
@@ -77,11 +80,11 @@ def run_training(
 
     runtime = Runtime.choose(settings, shared=True)
     with (
-        _holding(run) if runtime.leads else nullcontext(),
+        _holding(run) if runtime.is_main_process else nullcontext(),
         runtime.active(_OUT_OF_MEMORY),
         runtime.own_randomness(),
     ):
-        if runtime.leads and not resuming:
+        if runtime.is_main_process and not resuming:
             run.refuse_if_taken()  # another run may have begun and ended since the first look
         return _train(data, run, settings, runtime, cache or frame_cache())
 
@@ -110,18 +113,18 @@ def _train(
     selection, seen = _chosen_clips(data, run, settings)
     dataset, (watched, headline) = selection.audit.dataset, _scored_splits(selection, settings)
     settings = completed(settings, selection, runtime)
-    card = _card(settings, selection, seen)
+    metadata = _model_metadata(settings, selection, seen)
     model = starting_model(settings, dataset.classes, weights=not run.state.exists())
-    reader = ClipReader(card.clip, cache)
+    reader = ClipReader(metadata.clip, cache)
     batches = TrainingBatches(selection.of("train"), dataset.classes, reader, settings, runtime)
-    stepper = Stepper(model, settings, runtime)
-    scorer = Scorer(torch_engine(model, card, runtime), card, runtime, reader)
+    train_step = TrainStep(model, settings, runtime)
+    scorer = Scorer(torch_engine(model, metadata, runtime), metadata, runtime, reader)
     loop = Loop(
-        stepper, batches, run, lambda: _validation(scorer, selection, watched), epoch_logger(run, settings)
+        train_step, batches, run, lambda: _validation(scorer, selection, watched), epoch_logger(run, settings)
     )
     resumed_from = loop.step
-    runtime.agree(True)  # every process has looked at the folder before the leader writes to it
-    if runtime.leads:
+    runtime.all_reduce_any(True)  # every process has looked at the folder before the leader writes to it
+    if runtime.is_main_process:
         if not run.config.exists():
             run.write_config(settings, data=os.fspath(data), signature=_signature(selection), seen=seen)
         run.write_data(selection)
@@ -132,8 +135,8 @@ def _train(
     )
     loop.fit()
 
-    if runtime.leads:
-        write_tensors(run.weights, model.state_dict(), card.model_dump())
+    if runtime.is_main_process:
+        write_tensors(run.weights, model.state_dict(), metadata.model_dump())
     scores = scores_of(scorer, selection, selection.of(headline))
     scores.unreadable |= loop.position.unreadable
     history = loop.position.history
@@ -145,13 +148,13 @@ def _train(
         "clips_per_second": loop.position.samples * settings.augment.repeats / seconds,
         "data_wait_seconds": sum(epoch["data_wait_seconds"] for epoch in history),
     }
-    if runtime.leads:
+    if runtime.is_main_process:
         run.write_history(history)
         run.write_predictions(scores, selection)
         write_report(run.report, run.path.resolve().name, scores, selection, reader, history, settings.flat())
         write_json(run.scores, summary)
         run.state.unlink(missing_ok=True)
-    runtime.agree(True)
+    runtime.all_reduce_any(True)
     return summary | {"resumed_from_step": resumed_from}
 
 
@@ -178,7 +181,7 @@ def _signature(selection: Selection) -> str:
 def _chosen_clips(data: PathLike, run: RunFolder, settings: Settings) -> tuple[Selection, list[str]]:
     """Also the identities of the clips that the starting weights were trained on."""
     saved = run.read_config() if run.config.exists() else None
-    parent = None if saved else starting_card(settings)
+    parent = None if saved else parent_metadata(settings)
     seen = saved["seen"] if saved else [*parent.trained, *parent.leaked] if parent else []
     selection = for_training(read_dataset(data, settings), settings, set(seen), run.read_videos())
     if saved and saved["signature"] != _signature(selection):
@@ -188,9 +191,9 @@ def _chosen_clips(data: PathLike, run: RunFolder, settings: Settings) -> tuple[S
     return selection, seen
 
 
-def _card(settings: Settings, selection: Selection, seen: list[str]) -> Card:
+def _model_metadata(settings: Settings, selection: Selection, seen: list[str]) -> ModelMetadata:
     identity = selection.audit.identity
-    return Card(
+    return ModelMetadata(
         clip=ClipSettings.part_of(settings),
         classes=selection.audit.dataset.classes,
         temperature=settings.temperature,

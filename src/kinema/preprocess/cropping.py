@@ -6,7 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from kinema.augment.per_clip import box_inside
-from kinema.settings import ClipSettings
+from kinema.config.clip import ClipSettings
 from kinema.video.picture import Size
 
 _JITTER = 320 / 256

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kinema.acceleration.engine import Engine, Network, Outputs
 from kinema.errors import KinemaError, first_line
 from kinema.formats import FORMAT, current
-from kinema.inference.network import Engine, Network, Outputs
 from kinema.models.base import VideoModel
 from kinema.models.layers import ConvNorm
-from kinema.runs.card import Card
+from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import HEADER
 from kinema.runtime import Runtime
 
@@ -30,33 +30,33 @@ def require(*modules: str) -> None:
         raise KinemaError(f"ONNX needs {' and '.join(missing)}: install Kinema with its `export` extra")
 
 
-def random_clips(card: Card, count: int) -> Tensor:
-    clip = card.clip
+def random_clips(metadata: ModelMetadata, count: int) -> Tensor:
+    clip = metadata.clip
     return torch.randint(256, (count, clip.frames * clip.segment, 3, clip.size, clip.size), dtype=torch.uint8)
 
 
-def write_onnx(model: VideoModel, card: Card, path: Path) -> None:
-    network = Network(copy.deepcopy(model).cpu(), card).eval().requires_grad_(False)
+def write_onnx(model: VideoModel, metadata: ModelMetadata, path: Path) -> None:
+    network = Network(copy.deepcopy(model).cpu(), metadata).eval().requires_grad_(False)
     for layer in network.modules():
         if isinstance(layer, ConvNorm):
             layer.fold()
     with _quiet():
         program = torch.onnx.export(
-            network, (random_clips(card, 2),), input_names=[INPUT], output_names=Outputs._fields,
+            network, (random_clips(metadata, 2),), input_names=[INPUT], output_names=Outputs._fields,
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), opset_version=18, dynamo=True, verbose=False,
         )  # fmt: skip
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props.update(_metadata(card))
+    program.model.metadata_props.update(_metadata(metadata))
     program.save(path, external_data=False)
 
 
-def _metadata(card: Card) -> dict[str, str]:
+def _metadata(metadata: ModelMetadata) -> dict[str, str]:
     # The file takes one size alone, so three crops have that size too.
-    document = card.model_copy(update={"clip": card.clip.replace(full_side_crops=False)}).model_dump()
-    plain = {"classes": card.classes} | {
-        name: getattr(card.clip, name) for name in ("frames", "size", "sampling", "span", "fit")
+    document = metadata.model_copy(update={"clip": metadata.clip.replace(full_side_crops=False)}).model_dump()
+    plain = {"classes": metadata.classes} | {
+        name: getattr(metadata.clip, name) for name in ("frames", "size", "sampling", "span", "fit")
     }
     return {
         name: json.dumps(value) for name, value in (plain | {HEADER: {"format": FORMAT, **document}}).items()
@@ -102,7 +102,7 @@ def _worth_quantising(graph: Any) -> list[str]:
     return chosen
 
 
-def read_onnx(path: Path, runtime: Runtime) -> tuple[Card, Engine]:
+def read_onnx(path: Path, runtime: Runtime) -> tuple[ModelMetadata, Engine]:
     require("onnxruntime")
     import onnxruntime
 
@@ -122,7 +122,7 @@ def read_onnx(path: Path, runtime: Runtime) -> tuple[Card, Engine]:
     def run(clips: Tensor) -> Outputs:
         return Outputs(*map(torch.from_numpy, session.run(None, {INPUT: clips.contiguous().numpy()})))
 
-    return Card.stored(current(document, path), path), run
+    return ModelMetadata.stored(current(document, path), path), run
 
 
 @contextmanager

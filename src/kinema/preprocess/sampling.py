@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kinema.settings import ClipSettings
+from kinema.config.clip import ClipSettings
 
 Numbers = NDArray[np.int64]
 PACE_JITTER = 1.2
@@ -15,7 +15,7 @@ WINDOW_SHARE, SHORTEST_WINDOW = 0.5, 1.0
 _DENSE_FRAMES = 64
 
 
-class Stretch(NamedTuple):
+class FrameRange(NamedTuple):
     """The frames to choose from."""
 
     times: NDArray[np.float64]
@@ -35,7 +35,7 @@ class View(NamedTuple):
 Draw = View | np.random.Generator
 
 
-def choose_frames(stretch: Stretch, settings: ClipSettings, draw: Draw) -> Numbers:
+def choose_frames(stretch: FrameRange, settings: ClipSettings, draw: Draw) -> Numbers:
     """Frame numbers within the stretch: a fixed view for scoring, or a random clip for training."""
     total = len(stretch.times)
     rule = _RULES[settings.sampling]
@@ -57,7 +57,7 @@ def seconds_spanned(settings: ClipSettings, clip_seconds: float, fps: float) -> 
     return min(clip_seconds, frames / fps) if frames else clip_seconds
 
 
-def _window(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _window(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """Even in time over `span` seconds, so that speed means the same in every video."""
     span = settings.span or stretch.duration
     if isinstance(draw, View):
@@ -69,7 +69,7 @@ def _window(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) ->
     return np.searchsorted(stretch.times - stretch.times[0], moments + 1e-6, side="right") - 1
 
 
-def _segments(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _segments(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """One frame from each equal segment (TSN)."""
     frames = settings.frames
     if isinstance(draw, View):
@@ -79,13 +79,13 @@ def _segments(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) 
     return np.sort(draw.integers(total, size=frames))
 
 
-def _dense(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _dense(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     room = max(0, len(stretch.times) - _DENSE_FRAMES)
     first = int(draw.place * room) if isinstance(draw, View) else draw.integers(max(1, room))
     return (first + np.arange(settings.frames) * max(1, _DENSE_FRAMES // settings.frames)) % total
 
 
-def _strided(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _strided(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """PySlowFast's Kinetics rule, with its three authors' differences."""
     pace = 1 if settings.sampling == "uniformer" else len(stretch.times) / stretch.duration / 30
     length = settings.frames * settings.frame_step * pace
@@ -101,7 +101,7 @@ def _strided(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -
     return np.linspace(first, first + max(length - 1, 0), settings.frames)
 
 
-def _intervals(stretch: Stretch, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _intervals(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """PySlowFast's Something-Something rule."""
     gap = (total - 1) / settings.frames
     edges = np.round(gap * np.arange(settings.frames + 1)).astype(np.int64)

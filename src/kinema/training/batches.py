@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinema.clips.reader import ClipReader, stacked
+from kinema.config.settings import Settings
 from kinema.datasets import Sample
 from kinema.datasets.sample import class_key
 from kinema.errors import UnreadableVideo, UsageError, unknown
+from kinema.preprocess.reader import ClipReader, stacked
 from kinema.runtime import Runtime
-from kinema.settings import Settings
 
 _ORDER, _CLIP = 0, 1  # keep the random streams apart
 

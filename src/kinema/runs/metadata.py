@@ -5,14 +5,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from kinema.config.base import Group
+from kinema.config.clip import ClipSettings
 from kinema.errors import KinemaError
 from kinema.runs.tensors import read_tensors
-from kinema.settings import ClipSettings, Group
 
 WEIGHTS = "model.safetensors"
 
 
-class Card(Group):
+class ModelMetadata(Group):
     clip: ClipSettings
     classes: list[str]
     temperature: float = 1.0
@@ -26,7 +27,7 @@ class Card(Group):
     """Of clips that showed the same footage, and of those that the starting weights were trained on."""
 
     @classmethod
-    def stored(cls, document: dict[str, Any] | None, source: Path) -> "Card":
+    def stored(cls, document: dict[str, Any] | None, source: Path) -> "ModelMetadata":
         if document is None:
             raise KinemaError(f"{source}: holds weights from elsewhere; `kinema import` makes a run of them")
         try:
@@ -49,7 +50,7 @@ def weights_file(model: Path) -> Path:
     )
 
 
-def card_of(path: Path) -> Card | None:
+def metadata_of(path: Path) -> ModelMetadata | None:
     """None for a checkpoint from elsewhere."""
     document = read_tensors(path, header_only=True)[1] if path.suffix == ".safetensors" else None
-    return Card.stored(document, path) if document else None
+    return ModelMetadata.stored(document, path) if document else None

@@ -9,30 +9,32 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from kinema.clips.cropping import scoring_canvas
-from kinema.clips.reader import ClipReader, Source
+from kinema.acceleration.engine import Engine, torch_engine
+from kinema.acceleration.export import read_onnx
+from kinema.config.data import DataSettings
+from kinema.config.machine import MachineSettings
+from kinema.config.timeline import TimelineSettings
 from kinema.datasets import Sample, read_dataset
 from kinema.datasets.sample import class_key
 from kinema.datasets.selection import Selection, for_scoring, warn_each
 from kinema.errors import KinemaError, UnreadableVideo, UsageError, some
+from kinema.evaluation.metrics import Scores
 from kinema.files import PathLike
-from kinema.inference.export import read_onnx
-from kinema.inference.network import Engine, torch_engine
-from kinema.inference.scoring import Scorer, Verdict
+from kinema.inference.scoring import Scorer, VideoOutput
 from kinema.inference.segments import Rules, Scored, Segment, segments, smoothed
 from kinema.inference.windows import windows
-from kinema.metrics import Scores
 from kinema.models import build
 from kinema.models.base import VideoModel
 from kinema.models.weights import WithoutRandomStart, load_weights
+from kinema.preprocess.cropping import scoring_canvas
+from kinema.preprocess.reader import ClipReader, Source
 from kinema.progress import log, track
-from kinema.runs.card import Card, weights_file
+from kinema.runs.metadata import ModelMetadata, weights_file
 from kinema.runs.tensors import read_tensors
 from kinema.runtime import Runtime
-from kinema.settings import DataSettings, MachineSettings, TimelineSettings
 from kinema.video import Video
 from kinema.video.memory import MemoryVideo, arriving
-from kinema.video.scan import Damage, Shown, claimed_seconds, scan
+from kinema.video.scan import Damage, TimedFrame, claimed_seconds, scan
 
 Footage = Any
 """A path, a `Video`, or frames in memory: uint8 RGB of shape (T, 3, H, W) or (T, H, W, 3)."""
@@ -51,18 +53,18 @@ class Timeline(list[Segment]):
 
 
 class Recognizer:
-    def __init__(self, card: Card, runtime: Runtime, network: VideoModel | Engine) -> None:
-        self.card, self.runtime = card, runtime
+    def __init__(self, metadata: ModelMetadata, runtime: Runtime, network: VideoModel | Engine) -> None:
+        self.metadata, self.runtime = metadata, runtime
         self._model = network if isinstance(network, VideoModel) else None
-        engine = torch_engine(network, card, runtime) if isinstance(network, VideoModel) else network
-        self.scorer = Scorer(engine, card, runtime, ClipReader(card.clip))
+        engine = torch_engine(network, metadata, runtime) if isinstance(network, VideoModel) else network
+        self.scorer = Scorer(engine, metadata, runtime, ClipReader(metadata.clip))
 
     def __repr__(self) -> str:
-        return f"Recognizer({self.card.clip.model}, classes: {some(self.classes)})"
+        return f"Recognizer({self.metadata.clip.model}, classes: {some(self.classes)})"
 
     @property
     def classes(self) -> list[str]:
-        return list(self.card.classes)
+        return list(self.metadata.classes)
 
     @property
     def model(self) -> VideoModel:
@@ -95,12 +97,12 @@ class Recognizer:
 
         `settings` are stride, smoothing, shortest and merge_gap in seconds, threshold and background.
         """
-        rules, found = Rules.of(self.card, TimelineSettings.parse(settings)), Timeline()
+        rules, found = Rules.of(self.metadata, TimelineSettings.parse(settings)), Timeline()
         windows_expected = claimed_seconds(os.fspath(video)) / rules.stride if _is_path(video) else 0
         scored = track(
             self.window_scores(video, rules, fps, found.damaged), "Scanning", round(windows_expected)
         )
-        found += sorted(segments(scored, self.card, rules))
+        found += sorted(segments(scored, self.metadata, rules))
         return found
 
     def stream(self, frames: Iterable[Any], fps: float = 30, **settings: Any) -> Iterator[Segment]:
@@ -108,8 +110,8 @@ class Recognizer:
 
         Each segment comes out once it has ended.
         """
-        rules = Rules.of(self.card, TimelineSettings.parse(settings))
-        return segments(self.window_scores(frames, rules, fps, live=True), self.card, rules)
+        rules = Rules.of(self.metadata, TimelineSettings.parse(settings))
+        return segments(self.window_scores(frames, rules, fps, live=True), self.metadata, rules)
 
     def window_scores(
         self,
@@ -120,10 +122,10 @@ class Recognizer:
         live: bool = False,
     ) -> Iterator[Scored]:
         """Smoothed probabilities over time. Damaged stretches are added to `damaged`."""
-        size_for = partial(scoring_canvas, settings=self.card.clip)
+        size_for = partial(scoring_canvas, settings=self.metadata.clip)
         video = video.path if isinstance(video, Video) else video
 
-        def frames() -> Iterator[Shown | Damage]:
+        def frames() -> Iterator[TimedFrame | Damage]:
             for item in (
                 scan(os.fspath(video), size_for) if _is_path(video) else arriving(video, fps, size_for)
             ):
@@ -132,7 +134,7 @@ class Recognizer:
                     (damaged if damaged is not None else []).append(item)
                 yield item
 
-        outputs = self.scorer.run(windows(frames(), self.card.clip, rules.stride), live)
+        outputs = self.scorer.run(windows(frames(), self.metadata.clip, rules.stride), live)
         return smoothed(((cell, found.probabilities.numpy()) for cell, found in outputs if found), rules)
 
     def select(self, data: PathLike, split: str | None, settings: DataSettings) -> Selection:
@@ -140,14 +142,14 @@ class Recognizer:
         if split not in (None, "train", "val", "test"):
             raise UsageError(f"split = {split!r}: choose train, val or test")
         dataset = read_dataset(
-            data, settings.replace(multi_label=settings.multi_label or self.card.multi_label)
+            data, settings.replace(multi_label=settings.multi_label or self.metadata.multi_label)
         )
         known = set(map(class_key, self.classes))
         if not known & set(map(class_key, dataset.classes)):
             raise KinemaError(
                 f"{data}: has none of the model's classes ({some(self.classes)}), but {some(dataset.classes)}"
             )
-        selection = for_scoring(dataset, split, set(self.card.trained), set(self.card.leaked))
+        selection = for_scoring(dataset, split, set(self.metadata.trained), set(self.metadata.leaked))
         foreign = {
             s: [label for label in s.labels if class_key(label) not in known] for s in selection.samples
         }
@@ -159,15 +161,16 @@ class Recognizer:
     def score(self, selection: Selection, views: str | None = None) -> Scores:
         return scores_of(self.scorer, selection, selection.samples, views)
 
-    def ranked(self, verdict: Verdict, top: int) -> list[Prediction]:
+    def ranked(self, verdict: VideoOutput, top: int) -> list[Prediction]:
         if top < 1:
             raise UsageError(f"top = {top}: must be at least 1")
         order = verdict.probabilities.argsort(descending=True, stable=True)[:top].tolist()
         return [
-            Prediction(self.card.classes[number], float(verdict.probabilities[number])) for number in order
+            Prediction(self.metadata.classes[number], float(verdict.probabilities[number]))
+            for number in order
         ]
 
-    def _verdicts(self, video: Footage, views: str | None, fps: float) -> Iterator[Verdict]:
+    def _verdicts(self, video: Footage, views: str | None, fps: float) -> Iterator[VideoOutput]:
         sources = [as_source(one, fps) for one in (video if _is_many(video) else [video])]
         for verdict in self.scorer.verdicts(sources, views):
             if isinstance(verdict, UnreadableVideo):
@@ -215,12 +218,12 @@ def load(model: PathLike, **settings: Any) -> Recognizer:
 def load_on(model: Path, runtime: Runtime) -> Recognizer:
     path = weights_file(model)
     if path.suffix == ".onnx":
-        card, engine = read_onnx(path, runtime)
-        return Recognizer(card, runtime, engine)
+        metadata, engine = read_onnx(path, runtime)
+        return Recognizer(metadata, runtime, engine)
     weights, document = read_tensors(path)
-    card = Card.stored(document, path)
+    metadata = ModelMetadata.stored(document, path)
     # Loading leaves the caller's random stream as it was.
     with torch.random.fork_rng(devices=[]), WithoutRandomStart():
-        network = build(card.clip, len(card.classes))
+        network = build(metadata.clip, len(metadata.classes))
     load_weights(network, weights, origin=str(path))
-    return Recognizer(card, runtime, network.eval())
+    return Recognizer(metadata, runtime, network.eval())

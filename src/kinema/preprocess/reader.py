@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 
 from kinema.augment.per_clip import change_colours, hide_parts
-from kinema.clips.cropping import scoring_canvas, scoring_crops, training_canvas, training_crop
-from kinema.clips.sampling import Draw, Stretch, View, choose_frames
+from kinema.config.clip import ClipSettings
+from kinema.config.training import AugmentSettings
 from kinema.datasets import Sample
 from kinema.errors import UnreadableVideo
-from kinema.settings import AugmentSettings, ClipSettings
+from kinema.preprocess.cropping import scoring_canvas, scoring_crops, training_canvas, training_crop
+from kinema.preprocess.sampling import Draw, FrameRange, View, choose_frames
 from kinema.video import Video
 from kinema.video.picture import Pixels, Size
 
@@ -101,7 +102,7 @@ class ClipReader:
 
     def numbers(self, video: Video, within: range, draw: Draw) -> list[int]:
         end = video.times[within.stop] if within.stop < len(video) else video.duration
-        stretch = Stretch(video.times[within.start : within.stop], end - video.times[within.start])
+        stretch = FrameRange(video.times[within.start : within.stop], end - video.times[within.start])
         return (within.start + choose_frames(stretch, self.settings, draw)).tolist()
 
     def _read(

@@ -6,13 +6,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kinema.clips.cropping import scoring_canvas, scoring_crops, training_canvas, training_crop
-from kinema.clips.sampling import Stretch, View, choose_frames
-from kinema.settings import ClipSettings, Sampling
+from kinema.config.clip import ClipSettings, Sampling
+from kinema.preprocess.cropping import scoring_canvas, scoring_crops, training_canvas, training_crop
+from kinema.preprocess.sampling import FrameRange, View, choose_frames
 
 
 def chosen(total, draw=None, fps=30, **settings):
-    stretch = Stretch(np.arange(total) / fps, total / fps)
+    stretch = FrameRange(np.arange(total) / fps, total / fps)
     return choose_frames(stretch, ClipSettings(**settings), draw or View()).tolist()
 
 

@@ -10,7 +10,7 @@ from kinema.augment.ghost import ghost_motion
 from kinema.augment.normalise import Normalise
 from kinema.models.base import VideoModel
 from kinema.models.warp import warp
-from kinema.runs.card import Card
+from kinema.runs.metadata import ModelMetadata
 
 _GHOST_LAMBDA = 0.5
 _FINE_ENOUGH = 7  # places across; a coarser map says little about where
@@ -29,10 +29,12 @@ class Explanation(NamedTuple):
     """(T, H, W), from 0 to 1."""
 
 
-def explain_clip(model: VideoModel, card: Card, clip: Tensor, target: int) -> Explanation:
+def explain_clip(model: VideoModel, metadata: ModelMetadata, clip: Tensor, target: int) -> Explanation:
     """`model` is in eval mode on the CPU; `clip` is uint8 (T, 3, H, W)."""
-    shown = slice(card.clip.segment // 2, None, card.clip.segment)  # for TDN, each segment's middle frame
-    frames, inputs, lam = clip[shown], Normalise(card.clip)(clip[None]), torch.tensor([_GHOST_LAMBDA])
+    shown = slice(
+        metadata.clip.segment // 2, None, metadata.clip.segment
+    )  # for TDN, each segment's middle frame
+    frames, inputs, lam = clip[shown], Normalise(metadata.clip)(clip[None]), torch.tensor([_GHOST_LAMBDA])
     with torch.no_grad():
         votes, ghost_votes = (
             _votes(model, seen, len(frames)) for seen in (inputs, ghost_motion(inputs, lam))
@@ -81,12 +83,12 @@ def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
     grids: list[Tensor] = []
     inputs = inputs.clone().requires_grad_()
 
-    def tap(stage: int, grid: Tensor) -> Tensor:
+    def hook(stage: int, grid: Tensor) -> Tensor:
         grids.append(grid)
         return grid
 
     with torch.enable_grad():
-        logits = model.frame_logits(inputs, tap).mean(1)[0]
+        logits = model.frame_logits(inputs, hook).mean(1)[0]
         # Against the other classes: raising all logits alike changes no prediction.
         score = logits[target] - (logits.mean() if len(logits) > 1 else 0)
         *gradients, at_input = torch.autograd.grad(score, [*grids, inputs], allow_unused=True)

@@ -5,9 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from kinema.config.model import MODELS
+from kinema.config.settings import Settings
 from kinema.errors import KinemaError, unknown
 from kinema.files import read_json, read_text
-from kinema.settings import MODELS, Settings
 
 Values = dict[str, Any]
 FOLDER = Path(__file__).parent

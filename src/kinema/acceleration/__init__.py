@@ -1,0 +1,1 @@
+"""Running models fast: CPU kernels, recomputation, the torch engine and export."""

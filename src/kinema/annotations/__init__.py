@@ -1,0 +1,1 @@
+"""Tables and other annotation files, read as one list of events."""

@@ -1,0 +1,48 @@
+"""Settings that say which model is built."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, Field
+
+from kinema.config.base import Group, Listed, about
+from kinema.errors import unknown
+
+ModelName = Literal[
+    "tsn_r18", "tsn_r50", "tsm_r18", "tsm_r50", "tsm_r101", "tanet_r50", "tea_r50", "tdn_r50",
+    "slowonly_r50", "uniformer_s", "mvitv2_xs", "mvitv2_s", "geodeformer_xs", "geodeformer_s",
+]  # fmt: skip
+
+
+MODELS: tuple[str, ...] = get_args(ModelName)
+
+
+def _known_model(name: Any) -> Any:
+    if name not in MODELS:
+        raise unknown("model", str(name), MODELS)
+    return name
+
+
+class DeformerSettings(Group):
+    after: Annotated[tuple[Annotated[int, Field(ge=0)], ...], Listed] = about(
+        (), "blocks (MViTv2) or stages (other models), from 0, that a learned warp follows"
+    )
+    warp: Literal["both", "spatial", "temporal"] = about("both", "resample frames, the volume or both")
+    transform: Literal["affine", "focusing", "homography"] = about("affine", "family of the warp")
+    attention: bool = about(True, "show the predictor the block's attention matrix, where there is one")
+    temporal_attention: bool = about(True, "let the predictor's frames attend to each other")
+    convolution: Literal["separable", "dense"] = about("separable", "the predictor's convolutions")
+
+
+class ModelSettings(Group):
+    """Model"""
+
+    model: Annotated[ModelName, BeforeValidator(_known_model)] = about(
+        "tsm_r18", "the network; see `kinema models`"
+    )
+    backbone: str | None = about(None, "a timm image model to put under TSN")
+    frames: int = about(8, "frames in a clip (TDN: segments of five frames)", ge=1, le=256)
+    size: int = about(224, "side of the model's input, in pixels", ge=16, le=1024)
+    head: Literal["token", "mean"] = about("token", "what MViTv2's classifier reads")
+    dropout: float = about(0.5, "dropout before the classifier", ge=0, lt=1)
+    drop_path: float = about(0.0, "stochastic depth of the transformers' last block", ge=0, lt=1)
+    deformer: DeformerSettings = Field(default_factory=DeformerSettings)
