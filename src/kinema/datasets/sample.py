@@ -58,6 +58,12 @@ class Dataset:
     unlabelled: list[str] = field(default_factory=list)
     """Videos outside any class folder, or listed by a benchmark without a class."""
     from_folders: bool = False
+    passed_over: list[str] = field(default_factory=list)
+    """Files in the data's folders that are neither videos nor frames, and were not read."""
+    empty_classes: list[str] = field(default_factory=list)
+    """Class folders that hold no video."""
+    columns: dict[str, str | None] = field(default_factory=dict)
+    """For a table, the role of each heading; None for a column that was not used."""
 
     def relative(self, name: str) -> str:
         return name.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")
