@@ -40,7 +40,7 @@ def write_table(path: Path, timelines: dict[str, Sequence[Segment]]) -> None:
 
 
 def write_labelled_video(
-    path: Path, video: str, segments: Sequence[Segment], font: str | None = None
+    path: Path, video: str, segments: Sequence[Segment], font: str | None = None, fps: float | None = None
 ) -> None:
     """`segments` are in the order of their starts."""
 
@@ -56,7 +56,7 @@ def write_labelled_video(
 
     def frames() -> Iterator[tuple[float, Pixels]]:
         coming, showing = list(reversed(segments)), list[Segment]()
-        for item in scan(video, lambda size: (size[0] + size[0] % 2, size[1] + size[1] % 2)):
+        for item in scan(video, lambda size: (size[0] + size[0] % 2, size[1] + size[1] % 2), fps):
             if isinstance(item, TimedFrame):
                 while coming and coming[-1].start <= item.time + 1e-3:
                     showing.append(coming.pop())

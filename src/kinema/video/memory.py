@@ -43,13 +43,21 @@ def arriving(frames: Iterable[Any], fps: float, size_for: Callable[[Size], Size]
         yield TimedFrame(float(time), resized(pixels, size).copy())  # a camera may reuse its buffer
 
 
+def collected(frames: Iterable[Any]) -> Any:
+    """Returns frames that can be indexed, copying those of an iterator, which may reuse its buffer."""
+    if hasattr(frames, "__len__") and hasattr(frames, "__getitem__"):
+        return frames
+    return [as_pixels(frame).copy() for frame in frames]
+
+
 class MemoryVideo(Video):
-    def __init__(self, frames: Sequence[Any], fps: float) -> None:
-        if len(frames) == 0 or not fps > 0:
+    def __init__(self, frames: Iterable[Any], fps: float) -> None:
+        held = collected(frames)
+        if len(held) == 0 or not fps > 0:
             raise UsageError("frames in memory need at least one frame, and an fps above 0")
-        self.path, self._frames = "<frames>", frames
-        height, width, _ = as_pixels(frames[0]).shape
-        self.index = Index(np.arange(len(frames)) / fps, len(frames) / fps, height, width, "memory", "", [])
+        self.path, self._frames = "<frames>", held
+        height, width, _ = as_pixels(held[0]).shape
+        self.index = Index(np.arange(len(held)) / fps, len(held) / fps, height, width, "memory", "", [])
 
     def stream(self, numbers: Sequence[int], size: Size | None = None) -> Iterator[Pixels]:
         return (resized(as_pixels(self._frames[number]), size or self.size) for number in numbers)

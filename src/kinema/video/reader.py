@@ -3,6 +3,7 @@
 import operator
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from kinema.errors import UnreadableVideo
 from kinema.files import PathLike
 from kinema.video.decode import decode
-from kinema.video.index import index_of
+from kinema.video.index import FOLDER_FPS, index_of
 from kinema.video.picture import Pixels, Size, read_picture, to_pixels
 
 if TYPE_CHECKING:
@@ -23,7 +24,10 @@ class Video:
 
     def __init__(self, path: PathLike, fps: float | None = None) -> None:
         self.path, self.given_fps = os.fspath(path), fps
-        self.index = index_of(self.path)
+        self.index = index = index_of(self.path)
+        if fps and index.pictures:
+            slower = FOLDER_FPS / fps
+            self.index = replace(index, times=index.times * slower, duration=index.duration * slower)
 
     def __len__(self) -> int:
         return len(self.index.times)

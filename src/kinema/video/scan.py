@@ -31,10 +31,12 @@ class Damage(NamedTuple):
     end: float
 
 
-def scan(path: str, size_for: Callable[[Size], Size]) -> Iterator[TimedFrame | Damage]:
+def scan(
+    path: str, size_for: Callable[[Size], Size], fps: float | None = None
+) -> Iterator[TimedFrame | Damage]:
     """Each frame at the size that `size_for` gives for the picture's, with seconds from the first."""
     if os.path.isdir(path):
-        video = Video(path)
+        video = Video(path, fps)
         yield from map(
             TimedFrame, video.times.tolist(), video.stream(range(len(video)), size_for(video.size))
         )
@@ -60,10 +62,10 @@ def scan(path: str, size_for: Callable[[Size], Size]) -> Iterator[TimedFrame | D
             yield Damage(last, max(last, claimed))
 
 
-def claimed_seconds(path: str) -> float:
+def claimed_seconds(path: str, fps: float | None = None) -> float:
     """What the header says, without reading on; 0 if it does not."""
     if os.path.isdir(path):
-        return Video(path).duration
+        return Video(path, fps).duration
     with open_video(path) as (container, _):
         return (container.duration or 0) / av.time_base
 
