@@ -32,18 +32,16 @@ class Runtime:
     def choose(cls, wanted: MachineSettings, *, shared: bool = False) -> "Runtime":
         """With `shared`, the work is split over the processes that torchrun or `--devices` started."""
         device = _device(wanted.device)
-        cores = max(1, machine.cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
         precision = _fastest_precision(device) if wanted.precision == "auto" else wanted.precision
-        threads = wanted.threads or min(cores, torch.get_num_threads())
-        workers = min(cores, 32) if wanted.workers is None else wanted.workers
+        in_group = shared and int(os.environ.get("WORLD_SIZE", 1)) > 1
+        # torchrun sets OMP_NUM_THREADS=1, which would leave most of a process's cores idle.
+        chosen = machine.Parallelism.choose(wanted, machine.cores() if in_group else torch.get_num_threads())
         allocator.keep_freed_memory()
-        if not shared or int(os.environ.get("WORLD_SIZE", 1)) == 1:
-            return cls(device, precision, threads, workers)
+        if not in_group:
+            return cls(device, precision, chosen.threads, chosen.workers)
         if not dist.is_initialized():
             dist.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
-        return cls(
-            device, precision, wanted.threads or cores, workers, dist.get_rank(), dist.get_world_size()
-        )
+        return cls(device, precision, chosen.threads, chosen.workers, dist.get_rank(), dist.get_world_size())
 
     @property
     def is_main_process(self) -> bool:
@@ -69,15 +67,14 @@ class Runtime:
         finally:
             torch.set_num_threads(before)
 
-    def map(self, work: Callable[[Item], Value], items: Iterable[Item], batch: int) -> Iterator[Value]:
-        """`work` over the items on the workers, in order, for a model that takes `batch` of them at a time.
-
-        A GPU gets a few batches read ahead. A CPU's arithmetic needs every core, and reading beside it
-        would only make its threads wait for each other, so there the two take turns.
-        """
+    def map(
+        self, work: Callable[[Item], Value], items: Iterable[Item], batch: int, *, item_bytes: int = 0
+    ) -> Iterator[Value]:
+        """Runs `work` over the items on the workers, as `machine.Parallelism.map` does for this device."""
         on_cpu = self.device.type == "cpu"
-        ahead = batch if on_cpu else max(3 * batch, 2 * self.workers)
-        return machine.parallel_map(work, items, self.workers, ahead, _use_one_thread, in_turns=on_cpu)
+        return machine.Parallelism(self.threads, self.workers).map(
+            work, items, batch, item_bytes=item_bytes, on_cpu=on_cpu, initializer=_use_one_thread
+        )
 
     def to_device(self, tensor: torch.Tensor) -> torch.Tensor:
         if self.device.type == "cuda":
