@@ -1,12 +1,10 @@
 """Translating tensor names and shapes between Kinema's models and published layouts."""
 
 import re
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Iterable
 
 from torch import Tensor
 
-from kinema.errors import KinemaError, first_line
 from kinema.models.base import Rules, VideoModel, Weights
 
 
@@ -35,19 +33,3 @@ def taken(model: VideoModel, published: Weights, rules: Rules) -> Weights:
 def inflated(kernel: Tensor, frames: int) -> Tensor:
     """An image kernel spread over time, so that a still clip gives the image model's result."""
     return kernel.unsqueeze(2).repeat(1, 1, frames, 1, 1) / frames
-
-
-def downloaded(name: str, fetch: Callable[[], Weights]) -> Weights:
-    try:
-        return fetch()
-    except Exception as error:  # each hub client has errors of its own
-        raise KinemaError(
-            f"cannot download the pretrained start {name} ({first_line(error)}); connect to the network, "
-            "give a file with --init FILE, or start from random weights with --init none"
-        ) from None
-
-
-def timm_weights(name: str, **options: Any) -> Weights:
-    import timm
-
-    return downloaded(name, lambda: timm.create_model(name, pretrained=True, **options).state_dict())

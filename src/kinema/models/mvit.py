@@ -13,8 +13,9 @@ from kinema.config.model import DeformerSettings
 from kinema.errors import KinemaError, UsageError
 from kinema.models.base import Features, Rules, VideoModel, Weights
 from kinema.models.deformer import Deformer, Grid
+from kinema.models.downloads import url_weights
 from kinema.models.layers import LayerNorm, Linear, Mlp, PerFrame, Residual, VolumeConv, drop_rates
-from kinema.models.layouts import downloaded, taken
+from kinema.models.layouts import taken
 from kinema.models.pooled_attention import PooledAttention, resized_table
 
 
@@ -110,9 +111,7 @@ class MViT(VideoModel):
             raise KinemaError("the _xs models have no pretrained start")
         from torchvision.models.video import MViT_V2_S_Weights
 
-        kinetics = MViT_V2_S_Weights.KINETICS400_V1
-        fetch = lambda: kinetics.get_state_dict(progress=False, check_hash=True, weights_only=True)  # noqa: E731
-        published = downloaded(kinetics.url, fetch)
+        published = url_weights(MViT_V2_S_Weights.KINETICS400_V1.url)
         head = {f"head.{part}": published[f"head.1.{part}"] for part in ("weight", "bias")}
         return taken(self, published, _TORCHVISION) | (head if self.head.out_features == 400 else {})
 

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from torch import Tensor, nn
 
 from kinema.models.base import Rules, Stage, Stem, VideoModel, Weights
+from kinema.models.downloads import timm_weights
 from kinema.models.layers import ConvNorm, PerFrame
-from kinema.models.layouts import numbered_from, taken, timm_weights
+from kinema.models.layouts import numbered_from, taken
 
 BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 PLANES = (64, 128, 256, 512)

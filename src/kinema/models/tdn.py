@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from kinema.models.base import Features, Weights
+from kinema.models.downloads import timm_weights
 from kinema.models.grids import as_grid, as_images
 from kinema.models.layers import ConvNorm, PerFrame, TemporalFilter
-from kinema.models.layouts import taken, timm_weights
+from kinema.models.layouts import taken
 from kinema.models.recompute import cheaply
 from kinema.models.resnet import IMAGENET, Bottleneck, ResNet, authors_layouts, make_blocks, make_stem
 from kinema.models.tea import Excitation

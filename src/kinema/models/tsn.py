@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from kinema.config.model import DeformerSettings
 from kinema.errors import UsageError, first_line
 from kinema.models.base import Features, Rules, Stem, VideoModel, Weights
+from kinema.models.downloads import timm_config, timm_weights
 from kinema.models.grids import as_grid, as_images
-from kinema.models.layouts import timm_weights
 from kinema.models.resnet import STAGE_NAMES, ResNet, authors_layouts, frame_head
 
 MMACTION2: Rules = [*STAGE_NAMES, (r"^", "backbone."), (r"^backbone\.head\.", "cls_head.fc_cls.")]
@@ -52,13 +52,8 @@ class TimmTSN(VideoModel):
 
 
 def timm_normalisation(backbone: str) -> dict[str, tuple[float, ...]]:
-    import timm
-
-    try:
-        config = timm.get_pretrained_cfg(backbone)
-    except RuntimeError:  # an unknown tag, which building the model reports
-        config = None
-    return {"mean": config.mean, "std": config.std} if config else {}
+    config = timm_config(backbone)
+    return {name: tuple(config[name]) for name in ("mean", "std") if config.get(name)}
 
 
 class _TimmStage(nn.Module):
@@ -67,9 +62,9 @@ class _TimmStage(nn.Module):
 
         super().__init__()
         self.options: dict[str, Any] = {"num_classes": 0}
+        if timm_config(backbone).get("fixed_input_size"):
+            self.options["img_size"] = size
         try:
-            if getattr(timm.get_pretrained_cfg(backbone), "fixed_input_size", False):
-                self.options["img_size"] = size
             self.image_model: Any = timm.create_model(backbone, **self.options)
         except (RuntimeError, AssertionError, TypeError, ValueError) as error:
             raise UsageError(f"backbone = {backbone!r}: timm cannot build it ({first_line(error)})") from None

@@ -4,12 +4,10 @@ Li et al., "UniFormer: Unified Transformer for Efficient Spatiotemporal Represen
 Its 1×1×1 convolutions are linear layers here, which is the same on a channels-last grid.
 """
 
-from pathlib import Path
-
 from torch import Tensor, nn
 
 from kinema.models.base import Features, Stage, Stem, VideoModel, Weights
-from kinema.models.checkpoints import read_checkpoint
+from kinema.models.downloads import hub_weights
 from kinema.models.layers import (
     LayerNorm,
     Linear,
@@ -20,10 +18,10 @@ from kinema.models.layers import (
     VolumeDepthwise,
     drop_rates,
 )
-from kinema.models.layouts import downloaded, inflated, numbered_from, taken
+from kinema.models.layouts import inflated, numbered_from, taken
 
 WIDTHS, DEPTHS = (64, 128, 320, 512), (3, 4, 8, 3)
-IMAGENET = "Sense-X/uniformer_image", "uniformer_small_in1k.pth"
+IMAGENET = "Sense-X/uniformer_image/uniformer_small_in1k.pth"
 _AUTHORS = [
     (r"^stem\.0\.", "patch_embed1."),
     *numbered_from(1, r"^stages\.{}\.0\.(?=proj|norm\.)", "patch_embed{}."),
@@ -62,9 +60,7 @@ class UniFormer(VideoModel):
         return self.norm(features.grid).mean((2, 3))
 
     def start(self) -> Weights:
-        from huggingface_hub import hf_hub_download
-
-        image = downloaded("/".join(IMAGENET), lambda: read_checkpoint(Path(hf_hub_download(*IMAGENET))))
+        image = hub_weights(IMAGENET)
         ours = self.state_dict()
         return {
             name: inflated(tensor, ours[name].shape[2]) if ours[name].ndim == 5 else tensor
