@@ -33,7 +33,8 @@ def test_the_gpu_gives_the_cpus_logits(name, monkeypatch):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--device cpu --precision fp16",
+        "--device cpu",
+        pytest.param("--device cpu --precision fp16", marks=pytest.mark.sweep),
         pytest.param("--device cpu --compile on", marks=pytest.mark.sweep),
         *(
             pytest.param(f"--device cuda --precision {flags}", marks=needs_gpu)
@@ -48,24 +49,17 @@ def test_the_gpu_gives_the_cpus_logits(name, monkeypatch):
     ],
 )
 def test_training_lowers_the_loss(flags, clips, tmp_path):
-    run(
-        "train",
-        clips,
-        "--out",
-        tmp_path,
-        *TINY,
-        "--init",
-        "none",
-        "--epochs",
-        8,
-        "--augment.mixup",
-        0.1,
-        *flags.split(),
-    )
-    losses = [
-        json.loads(line)["train_loss"] for line in (tmp_path / "metrics.jsonl").read_text().splitlines()
-    ]
-    assert min(losses[-3:]) < losses[0]
+    """It is held against a run that cannot learn, whose loss also moves from epoch to epoch."""
+
+    def epoch_losses(folder, *more):
+        common = [*TINY, "--init", "none", "--augment.mixup", 0.1, "--augment.still-only", 0]
+        run("train", clips, "--out", folder, *common, "--validate-every", 99, *flags.split(), *more)
+        lines = (folder / "metrics.jsonl").read_text().splitlines()
+        return [json.loads(line)["train_loss"] for line in lines]
+
+    losses = epoch_losses(tmp_path, "--epochs", 16)
+    frozen_losses = epoch_losses(tmp_path / "frozen", "--epochs", 3, "--lr", 1e-12)
+    assert min(losses[-3:]) < 0.85 * min(frozen_losses)
     assert saved(tmp_path)["compile"] == ("on" if "compile" in flags else "off")
 
 

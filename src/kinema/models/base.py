@@ -102,6 +102,8 @@ class VideoModel(nn.Module):
     def _run(self, part: nn.Module, *inputs: Any) -> Any:
         if not (self.checkpointing and self.training and torch.is_grad_enabled()):
             return part(*inputs)
+        if torch.compiler.is_compiling():  # a compiled graph updates the running statistics once anyway
+            return checkpoint(part, *inputs, use_reentrant=False)
         contexts = lambda: (nullcontext(), _statistics_kept(part))  # noqa: E731
         return checkpoint(part, *inputs, use_reentrant=False, context_fn=contexts)
 

@@ -45,7 +45,7 @@ def _corners(theta: Tensor, sizes: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     axes = len(sizes)
     ranges = [torch.arange(size, dtype=theta.dtype, device=theta.device) for size in reversed(sizes)]
     places = torch.stack(torch.meshgrid(*ranges, indexing="ij")[::-1]).flatten(1)  # (axes, places)
-    half = theta.new_tensor(sizes)[:, None] / 2
+    half = torch.stack([theta.new_full((1,), size / 2) for size in sizes])  # new_tensor would wait for a GPU
     target = (places + 0.5) / half - 1
     source = theta[..., :axes] @ target + theta[..., axes:]
     if theta.shape[-2] > axes:

@@ -27,5 +27,6 @@ def clip_losses(logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
     if not settings.multi_label:
         return smoothed_cross_entropy(logits, targets, settings.temperature, settings.label_smoothing, "none")
     # Spread as under a softmax: with many classes, a share of one half each would drown the labels.
-    targets = torch.lerp(targets, targets.new_tensor(1 / max(2, targets.shape[1])), settings.label_smoothing)
+    uniform = targets.new_full((), 1 / max(2, targets.shape[1]))
+    targets = torch.lerp(targets, uniform, settings.label_smoothing)
     return F.binary_cross_entropy_with_logits(logits / settings.temperature, targets, reduction="none").sum(1)

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from itertools import chain
 
 import torch
 from torch import nn
@@ -28,7 +29,11 @@ def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimiz
     ]
     if settings.optimizer == "adamw":
         return torch.optim.AdamW(listed, settings.lr, fused=True)
-    return torch.optim.SGD(listed, settings.lr, 0.9, nesterov=settings.optimizer == "nesterov", fused=True)
+    sgd = torch.optim.SGD(listed, settings.lr, 0.9, nesterov=settings.optimizer == "nesterov", fused=True)
+    # Fused SGD leaves its momentum uninitialised if the gradient scaler skips the first step.
+    for parameter in chain.from_iterable(groups.values()):
+        sgd.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return sgd
 
 
 def learning_rate(settings: Settings, step: int, steps: int) -> float:

@@ -1,6 +1,7 @@
 """One optimiser step: from a uint8 batch to changed weights, with no wait for the device."""
 
 from contextlib import nullcontext
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,13 +32,21 @@ class _FrameLogits(nn.Module):
         return self.model.frame_logits(clips, hook)
 
 
+class _Scaler(torch.amp.GradScaler):
+    """A gradient scaler that starts afresh when the run was saved in a precision that needs none."""
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if state_dict:
+            super().load_state_dict(state_dict)
+
+
 class TrainStep:
     def __init__(self, model: VideoModel, settings: Settings, runtime: Runtime) -> None:
         self.model, self.settings, self.runtime = model.to(runtime.device), settings, runtime
         self.normalise = Normalise(settings).to(runtime.device)
         self.ghost = GhostMotion(**settings.ghost.model_dump())
         self.optimiser = make_optimiser(model, settings)
-        self.scaler = torch.amp.GradScaler(runtime.device.type, enabled=runtime.precision == "fp16")
+        self.scaler = _Scaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.network: nn.Module = _FrameLogits(model)
         if runtime.processes > 1:
             idle_parts = not model.scores_frames or bool(settings.backbone)  # such as the last block's grid
@@ -77,7 +86,7 @@ class TrainStep:
         draw = self.ghost.draw(
             settings.batch_size * augment.repeats, np.random.default_rng([settings.seed, _GHOST, step])
         )
-        draw = draw and draw._replace(lam=draw.lam[batch.rows])
+        draw = draw and draw._replace(lam=self.runtime.to_device(draw.lam[batch.rows]))
         if draw and settings.ghost.variant != "manifold":
             return self.ghost.blend(clips, draw), targets, None
         return clips, targets, draw
