@@ -1,6 +1,7 @@
 """Strict loading, foreign files, and the pretrained starts."""
 
 import argparse
+import datetime
 import os
 import pickle
 import sys
@@ -10,6 +11,8 @@ import numpy as np
 import pytest
 import timm
 import torch
+from easydict import EasyDict
+from yacs.config import CfgNode
 
 import kinema
 from support import published_weights, unavailable
@@ -97,6 +100,18 @@ def test_wrappers_prefixes_and_harmless_metadata_are_read(tsm, wrapper, tmp_path
     assert torch.equal(model.head.weight, tsm["new_fc.weight"])
 
 
+@pytest.mark.parametrize("zipped", [True, False])
+def test_real_configs_and_versions_beside_the_weights_are_passed_over(zipped, tmp_path):
+    source, model = (kinema.create_model("mvitv2_xs", 3) for _ in range(2))
+    config = CfgNode({"TRAIN": {"LR": 0.1, "STEPS": [1, 2]}})
+    config.freeze()
+    metadata = {"args": EasyDict(a=1, b={"c": [2]}), "cfg": config, "torch": torch.__version__}
+    stored = {"model": source.state_dict(), "saved": datetime.datetime(2020, 1, 1), **metadata}
+    torch.save(stored, tmp_path / "a.pth", _use_new_zipfile_serialization=zipped)
+    kinema.load_weights(model, tmp_path / "a.pth")
+    torch.testing.assert_close(model.state_dict(), source.state_dict(), atol=0, rtol=0)
+
+
 def test_files_that_need_unpickling_are_refused_unopened(tmp_path):
     class MakesAFolder:
         def __reduce__(self):
@@ -169,6 +184,7 @@ def test_resnet50_starts():
 )
 def test_other_timm_starts_on_synthetic_weights(name, start, monkeypatch):
     image = timm.create_model(start)
+    monkeypatch.setattr("kinema.models.downloads._require_hub", lambda *asked: None)
     monkeypatch.setattr(
         timm, "create_model", lambda asked, pretrained: {(start, True): image}[asked, pretrained]
     )
@@ -180,6 +196,7 @@ def test_uniformer_inflates_its_image_start(tmp_path, monkeypatch):
     image = {name: t[:, :, 0] if t.ndim == 5 else t for name, t in published_weights("uniformer_s").items()}
     torch.save({"model": image}, tmp_path / "start.pth")
     files = {("Sense-X/uniformer_image", "uniformer_small_in1k.pth"): tmp_path / "start.pth"}
+    monkeypatch.setattr("kinema.models.downloads._require_hub", lambda *asked: None)
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *asked: files[asked])
     model = kinema.create_model("uniformer_s", 2, pretrained=True)
     torch.testing.assert_close(model.stages[0][0][1].attn.weight[:, :, 4], image["blocks1.1.attn.weight"] / 5)

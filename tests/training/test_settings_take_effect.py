@@ -17,6 +17,7 @@ from kinema.preprocess.reader import ClipReader, FrameCache
 from kinema.runtime import Runtime
 from kinema.training.batches import TrainingBatches
 from kinema.training.optimiser import learning_rate, make_optimiser
+from kinema.workflows.configure import run_settings
 from support import TINY, published_weights, refused, run, shared
 
 
@@ -125,6 +126,34 @@ def test_fine_tuning_keeps_the_head_only_for_the_same_classes(trained, own_clips
     )
 
 
+def test_fine_tuning_keeps_the_parents_input(clips, tmp_path):
+    own = ["--span", 0.7, "--fit", "crop", "--zoom", 1.5, "--merge", "logits", "--full-side-crops"]
+    weights_after(clips, tmp_path / "parent", *own, "--channels", "bgr", "--views", "2x1")
+    run("train", clips, "--out", tmp_path / "child", "--init", tmp_path / "parent", "--epochs", 1)
+    parent, child = (kinema.load(tmp_path / name).metadata.clip for name in ("parent", "child"))
+    assert (child.span, child.fit, child.zoom, child.merge) == (0.7, "crop", 1.5, "logits")
+    assert child == parent
+    changed = run_settings({"init": tmp_path / "parent", "sampling": "segments", "zoom": 1})
+    assert (changed.span, changed.fit, changed.zoom) == (None, "crop", 1)
+
+
+def test_precise_batch_norm_stores_the_mean_of_its_batches_statistics(clips, tmp_path, monkeypatch):
+    means, batch_norm = [], torch.nn.functional.batch_norm
+
+    def recorded(images, *arguments):
+        if images.shape[-1] == 16 and not torch.is_grad_enabled():  # the stem's, while it is measured
+            means.append(images.mean((0, 2, 3)))
+        return batch_norm(images, *arguments)
+
+    flags = ["--model", "tsm_r18", "--init", "none", "--frames", 2]
+    lagging = weights_after(clips, tmp_path / "lagging", *flags)
+    monkeypatch.setattr(torch.nn.functional, "batch_norm", recorded)
+    precise = weights_after(clips, tmp_path / "precise", *flags, "--precise-bn", 3)
+    assert len(means) == 3
+    torch.testing.assert_close(precise["stem.0.bn.running_mean"], torch.stack(means).mean(0))
+    assert same(lagging, precise, "stem.0.conv") and not same(lagging, precise, "stem.0.bn.running_mean")
+
+
 def test_import_predicts_as_the_authors_fed_the_model(clips, tmp_path):
     weights = published_weights("tsm_r18")
     torch.save(
@@ -162,7 +191,14 @@ def test_import_predicts_as_the_authors_fed_the_model(clips, tmp_path):
 
 def test_trained_on_decides_what_the_keys_cannot_tell(tmp_path):
     torch.save(published_weights("uniformer_s"), tmp_path / "a.pth")
-    options = {"model": "uniformer_s", "classes": shared("data/annotations/kinetics400/classes.txt")}
+    usual = shared("data/annotations/kinetics400/classes.txt")
+    flags = ["--model", "uniformer_s", "--trained-on", "kinetics400", "--out", tmp_path / "wrong"]
+    assert "not in the checkpoint's order" in refused(
+        "import", tmp_path / "a.pth", *flags, "--classes", usual
+    )
+    first = ["riding a bike", "marching", "dodgeball"]
+    (tmp_path / "own.txt").write_text("\n".join(dict.fromkeys(first + usual.read_text().splitlines())))
+    options = {"model": "uniformer_s", "classes": tmp_path / "own.txt"}
     for dataset, expected in [("ssv2", ("uniformer-segments", "bgr")), ("kinetics400", ("uniformer", "rgb"))]:
         clip = kinema.import_checkpoint(
             tmp_path / "a.pth", tmp_path / dataset, trained_on=dataset, **options

@@ -5,8 +5,10 @@ import pytest
 import torch
 
 from kinema.config import recipes
+from kinema.errors import KinemaError
 from kinema.workflows.arms import SHIPPED, read_arms
-from support import TINY, refused, run
+from kinema.workflows.configure import run_settings
+from support import ROOT, TINY, refused, run
 
 
 def test_recipes_are_listed_with_the_papers_figure_marked_as_theirs():
@@ -53,6 +55,22 @@ def test_every_recipe_trains_evaluates_and_predicts(name, clips, tmp_path):
 def test_a_saved_config_repeats_its_run(trained, clips, tmp_path):
     run("train", clips, "--out", tmp_path, "--recipe", trained / "config.json")
     assert (tmp_path / "model.safetensors").read_bytes() == (trained / "model.safetensors").read_bytes()
+
+
+def test_a_recipe_files_suffix_may_be_in_capitals(tmp_path):
+    (tmp_path / "MINE.TOML").write_text("lr = 0.25")
+    (tmp_path / "MINE.JSON").write_text('{"lr": 0.25}')
+    assert [run_settings({"recipe": path}).lr for path in tmp_path.iterdir()] == [0.25, 0.25]
+
+
+def test_a_config_of_any_stored_format_is_a_recipe(tmp_path):
+    configs = sorted((ROOT / "tests/runs/stored").glob("*/run/config.json"))
+    assert configs
+    for path in configs:
+        assert run_settings({"recipe": path}).size == json.loads(path.read_text())["settings"]["size"]
+    (tmp_path / "config.json").write_text('{"format": 999, "settings": {"lr": 0.25}}')
+    with pytest.raises(KinemaError, match="newer Kinema"):
+        run_settings({"recipe": tmp_path / "config.json"})
 
 
 def test_a_printed_recipe_is_a_recipe_file(tmp_path):

@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+from collections import OrderedDict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,8 @@ _METADATA = (
     "mmengine.config.config.ConfigDict", "mmengine.logging.history_buffer.HistoryBuffer",
     "numpy.dtype", "numpy.ndarray", "numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar",
     "numpy._core.multiarray._reconstruct", "numpy._core.multiarray.scalar",
+    "torch.torch_version.TorchVersion", "types.SimpleNamespace", "addict.addict.Dict",
+    "detectron2.config.config.CfgNode", "datetime.date", "datetime.datetime", "datetime.timedelta",
     "pathlib.PosixPath", "pathlib.WindowsPath", "pathlib._local.PosixPath", "pathlib._local.WindowsPath",
 )  # fmt: skip
 
@@ -33,9 +36,9 @@ def _inert_stand_ins() -> list[tuple[type, str]]:
     methods = {"__init__": lambda self, *args, **kwargs: None, "__setstate__": lambda self, state: None}
     stand_ins = []
     for name in _METADATA:
-        # torch fills only plain dicts and lists, so a container's stand-in has to make a real one.
+        # An OrderedDict is the one type that torch gives both items and attributes, as these configs have.
         container: dict[str, Any] = (
-            {"__new__": lambda cls, *args: {}} if name.lower().endswith(("dict", "node")) else {}
+            {"__new__": lambda cls, *args: OrderedDict()} if name.lower().endswith(("dict", "node")) else {}
         )
         stand_ins.append((type("Metadata", (), methods | container), name))
     return stand_ins

@@ -4,15 +4,21 @@ from pathlib import Path
 from typing import Any
 
 from kinema.config import recipes
+from kinema.config.clip import InputSettings
 from kinema.config.settings import Settings
 from kinema.errors import KinemaError, some
+from kinema.files import read_json
 from kinema.models.tsn import timm_normalisation
 from kinema.runs.folder import RunFolder
 from kinema.runs.metadata import ModelMetadata, metadata_of, weights_file
 
-MAY_CHANGE_ON_RESUME = frozenset({"devices", "device", "workers", "root", "classes", "save_every"})
+MAY_CHANGE_ON_RESUME = frozenset(
+    {"devices", "device", "workers", "root", "classes", "save_every"}
+    | {"accumulate", "checkpointing", "precision", "threads", "compile"}
+)
+"""The settings that say where and how a run is computed, and not what it is to learn."""
 _PIXELS = ("input", "mean", "std", "channels")
-_CLIPS = ("frames", "size", "sampling", "frame_step", "views", "head")
+_CLIPS = ("frames", "size", "head", *InputSettings.model_fields)
 
 
 def parent_metadata(settings: Settings) -> ModelMetadata | None:
@@ -26,12 +32,21 @@ def run_settings(given: dict[str, Any]) -> Settings:
         parent, names = metadata.clip.flat(), list(_PIXELS)
         if settings.recipe not in recipes.paper_figures():
             names += _CLIPS
+            if not _span_applies(settings, metadata, given):
+                names.remove("span")
             if given.get("model", metadata.clip.model) == metadata.clip.model:
                 names += ["model", "backbone", *(name for name in parent if name.startswith("deformer."))]
         settings = recipes.resolve(given, {name: parent[name] for name in names})
     elif settings.backbone:
         settings = recipes.resolve(given, timm_normalisation(settings.backbone))
     return settings
+
+
+def _span_applies(settings: Settings, parent: ModelMetadata, given: dict[str, Any]) -> bool:
+    """Says whether the parent's window carries over. An import's was only a guess at a typical clip."""
+    run = RunFolder(weights_file(Path(settings.init)).parent)
+    imported = run.config.exists() and "imported" in read_json(run.config)
+    return not imported and given.get("sampling", parent.clip.sampling) == parent.clip.sampling
 
 
 def resumed_settings(run: RunFolder, given: dict[str, Any]) -> Settings:

@@ -7,6 +7,7 @@ from kinema.config import recipes
 from kinema.config.clip import ClipSettings
 from kinema.config.settings import Settings
 from kinema.datasets.labels import read_class_file
+from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError
 from kinema.files import PathLike
 from kinema.models import build
@@ -36,6 +37,8 @@ def import_checkpoint(
     names = read_class_file(Path(classes))
     if trained_on == "ssv1" and Path(classes).name == "something-something-v1-labels.csv":
         names.sort()  # the makers' file is in no order, and the models' authors numbered it alphabetically
+    if (model, trained_on) == ("uniformer_s", "kinetics400"):
+        _check_class_order(names, ("riding a bike", "marching", "dodgeball"), classes)
     stored, network = read_checkpoint(Path(file)), build(settings, len(names))
     if (count := classes_in(network, stored)) not in (None, len(names)):
         raise KinemaError(f"{file} has {count} classes, but {classes} lists {len(names)}")
@@ -45,3 +48,13 @@ def import_checkpoint(
         write_tensors(run.weights, network.state_dict(), metadata.model_dump())
         run.write_config(settings, imported=str(file), trained_on=trained_on)
     return load(out)
+
+
+def _check_class_order(names: list[str], first: tuple[str, ...], source: PathLike) -> None:
+    """Refuses a list that has the checkpoint's `first` classes, but in other places than it numbers them."""
+    listed = [class_key(name.replace("_", " ")) for name in names]
+    if set(first) <= set(listed) and tuple(listed[: len(first)]) != first:
+        raise KinemaError(
+            f"{source}: is not in the checkpoint's order, so every label would be wrong; give the list "
+            f"that this model's authors publish with it, which begins {', '.join(first)}"
+        )

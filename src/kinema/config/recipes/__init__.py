@@ -9,6 +9,7 @@ from kinema.config.model import MODELS
 from kinema.config.settings import Settings
 from kinema.errors import KinemaError, unknown
 from kinema.files import read_json, read_text
+from kinema.formats import current
 
 Values = dict[str, Any]
 FOLDER = Path(__file__).parent
@@ -67,17 +68,25 @@ def benchmark(name: str, model: str | None = None) -> Values:
     return published(facts["model"], dataset) | _parts("benchmarks", **facts) | {"model": facts["model"]}
 
 
+def _read_recipe(path: Path) -> Values:
+    """Returns the settings in a TOML or JSON file, which may be a run's config.json of any stored format."""
+    stored = read_json(path) if path.suffix.lower() == ".json" else read_toml(path)
+    if isinstance(stored, dict) and "format" in stored:
+        stored = current(stored, path)
+    settings = stored.get("settings", stored) if isinstance(stored, dict) else None
+    if not isinstance(settings, dict):
+        raise KinemaError(f"{path}: holds no settings")
+    return Settings.dotted(settings)
+
+
 def resolve(given: Values, inherited: Values | None = None) -> Settings:
     """What was given, over what a starting run hands down, over the recipe, over the model's own."""
     given = Settings.dotted(given)
     checked = Settings.parse(given)  # so that a bad value is refused before any file is read
     recipe, own = checked.recipe, {}
-    if recipe.endswith((".toml", ".json")):
-        stored = read_json(Path(recipe)) if recipe.endswith(".json") else read_toml(Path(recipe))
-        if not isinstance(stored, dict):
-            raise KinemaError(f"{recipe}: holds no settings")
-        own = Settings.dotted(stored.get("settings", stored))
-        recipe = own.get("recipe", "default") if recipe.endswith(".toml") else "default"
+    if (suffix := Path(recipe).suffix.lower()) in (".toml", ".json"):
+        own = _read_recipe(Path(recipe))
+        recipe = own.get("recipe", "default") if suffix == ".toml" else "default"
     stated = (inherited or {}) | own | given
     if stated.get("backbone"):
         stated.setdefault("model", "tsn_r50")
