@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -19,6 +20,7 @@ Result = TypeVar("Result")
 CGROUP = Path("/sys/fs/cgroup")
 PROC = Path("/proc/self")
 READ_AHEAD_BYTES = 512 * 2**20
+RENDEZVOUS_VARIABLE = "KINEMA_RENDEZVOUS"  # names the file through which the processes of `--devices` meet
 _MOST_WORKERS = 32
 
 
@@ -44,6 +46,11 @@ def memory() -> int:
 def local_processes() -> int:
     """Counts the processes of this job that share the machine, as torchrun and `--devices` report them."""
     return int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+
+
+def child_environment() -> dict[str, str]:
+    """Returns an environment in which a new interpreter finds the modules that this one finds."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
 
 def _control_groups(controller: str) -> list[Path]:

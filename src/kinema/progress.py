@@ -1,6 +1,7 @@
 """Notes and progress on standard error: bars on a terminal, plain lines elsewhere.
 
-`logging.getLogger("kinema").setLevel("WARNING")` leaves only the warnings.
+`logging.getLogger("kinema").setLevel("WARNING")` leaves only the warnings. In a program that has set up
+logging handlers, the lines go to those instead. No logger is configured here.
 """
 
 import logging
@@ -13,26 +14,59 @@ from datetime import timedelta
 from typing import TypeVar
 
 Item = TypeVar("Item")
+LOGGER_NAME = "kinema"
 SECONDS_BETWEEN_LINES = 20
 
 
 def printable(text: str) -> str:
-    """Users' text without the control codes that a terminal would obey."""
+    """Escapes the control codes in users' text, which a terminal would obey."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
-class _ToCurrentStderr(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """Writes to whatever `sys.stderr` is at the moment, since a progress bar replaces it."""
+
     def emit(self, record: logging.LogRecord) -> None:
         prefix = "warning: " if record.levelno >= logging.WARNING else ""
-        print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+        print(prefix + record.getMessage(), file=sys.stderr, flush=True)
 
 
-log = logging.getLogger("kinema")
-log.addHandler(_ToCurrentStderr())
-log.propagate = False
-if log.level == logging.NOTSET:
-    log.setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+class _Log(logging.Logger):
+    """Passes records to the `kinema` logger, and supplies a level and a handler where that has none.
+
+    It stands outside the tree of loggers, which belongs to the program that imports Kinema.
+    """
+
+    def getEffectiveLevel(self) -> int:
+        if level := logging.getLogger(self.name).level:
+            return level
+        if os.environ.get("RANK", "0") != "0":  # of many processes, only the first speaks
+            return logging.ERROR
+        # WARNING is the root's level when nobody has chosen one, and progress shows by default.
+        return logging.INFO if logging.root.level == logging.WARNING else logging.root.level
+
+    def isEnabledFor(self, level: int) -> bool:
+        is_off = logging.getLogger(self.name).disabled or level <= logging.root.manager.disable
+        return not is_off and level >= self.getEffectiveLevel()
+
+    def handle(self, record: logging.LogRecord) -> None:
+        record.msg, record.args = printable(record.getMessage()), ()
+        logger = logging.getLogger(self.name)
+        if logger.hasHandlers():
+            logger.handle(record)
+        elif logger.filter(record):
+            stderr_handler.handle(record)
+
+
+stderr_handler = _StderrHandler()
+log = _Log(LOGGER_NAME)
 _bar_is_showing = False
+
+
+def logs_to_terminal() -> bool:
+    """Tells whether the lines go straight to a terminal, and not to a pipe or the program's own handlers."""
+    logger = logging.getLogger(LOGGER_NAME)
+    return sys.stderr.isatty() and (stderr_handler in logger.handlers or not logger.hasHandlers())
 
 
 def percent(share: float | None) -> str:

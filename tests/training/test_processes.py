@@ -50,6 +50,15 @@ def test_two_processes_take_the_same_steps_and_score_each_video_once(alone, clip
 
 
 @pytest.mark.sweep
+def test_with_batch_norm_the_number_of_processes_changes_the_weights(clips, tmp_path):
+    flags = [*FLAGS, "--model", "tsm_r18", "--init", "none", "--dropout", "0", "--epochs", "1"]
+    for count in (1, 2):
+        run("train", clips, "--out", tmp_path / str(count), *flags, "--devices", count)
+    one, two = (load_file(tmp_path / name / "model.safetensors") for name in "12")
+    assert max((one[name] - two[name]).abs().max() for name in one if name.endswith("weight")) > 1e-3
+
+
+@pytest.mark.sweep
 def test_two_nodes_under_torchrun(alone, clips, tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

@@ -1,17 +1,21 @@
 """The `kinema` command: flags in, text out."""
 
-import atexit
-import gc
 import os
 import sys
 from collections.abc import Sequence
 
-from kinema.allocator import restart_without_thread_cache
+from kinema.cli import process
 from kinema.errors import KinemaError
 from kinema.progress import printable
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status. Given `argv`, it leaves the process as it found it."""
+    with process.text_output():
+        return _run(argv)
+
+
+def _run(argv: Sequence[str] | None) -> int:
     from kinema.cli import commands
     from kinema.cli.flags import parse
 
@@ -19,9 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments = parse(sys.argv[1:] if argv is None else list(argv))
         command = arguments.pop("command")
         if argv is None:  # the process is the command's own
-            if command in ("train", "compare", "demo"):
-                restart_without_thread_cache()
-            atexit.register(gc.freeze)  # else Python sifts all of torch's objects on the way out
+            process.set_up(trains=command in ("train", "compare", "demo"))
         return getattr(commands, command + "_command")(**arguments) or 0
     except KinemaError as error:
         return _fail(str(error), error.exit_code)

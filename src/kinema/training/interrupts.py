@@ -17,7 +17,9 @@ def stop_requests() -> Iterator[Callable[[], bool]]:
         received.append(number)
 
     is_main = threading.current_thread() is threading.main_thread()  # no other may set handlers
-    before = {number: signal.signal(number, note) for number in (signal.SIGINT, signal.SIGTERM) if is_main}
+    # A handler that was set outside Python reads as None, and could not be put back.
+    numbers = [n for n in (signal.SIGINT, signal.SIGTERM) if is_main and signal.getsignal(n) is not None]
+    before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield lambda: bool(received)
     finally:
