@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import os
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,23 +11,36 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from charset_normalizer import from_bytes
+
 from kinema.errors import KinemaError
 
 PathLike = str | os.PathLike[str]
 MAX_TEXT_BYTES = 256 * 2**20
 PARTIAL = ".partial"
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 
-def read_text(path: Path) -> str:
+def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Reads a whole file, or refuses it unread if it has more than `limit` bytes."""
     try:
-        if path.stat().st_size > MAX_TEXT_BYTES:
-            raise KinemaError(f"{path}: larger than the limit of {MAX_TEXT_BYTES >> 20} MiB")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise KinemaError(f"{path}: not UTF-8 text; save it as UTF-8 (in Excel: CSV UTF-8)") from None
+        if path.stat().st_size > limit:
+            raise KinemaError(f"{path}: larger than the limit of {limit >> 20} MiB")
+        return path.read_bytes()
     except OSError as error:
         raise KinemaError(f"{path}: {error.strerror}") from None
+
+
+def read_text(path: Path) -> str:
+    """Reads UTF-8, UTF-16 or Windows-1252 text. Its lines end in a line feed, however they were saved."""
+    # The library's own ranking takes some valid UTF-8, such as "€5", for Windows-1252, and rejects tables
+    # for their punctuation. So it keeps every encoding that fits the bytes, and the strictest wins.
+    fitting = from_bytes(read_bytes(path), cp_isolation=_ENCODINGS, threshold=math.inf)
+    match = min(fitting, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
+    if match is None or "\0" in (text := str(match)):
+        raise KinemaError(f"{path}: not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_json(path: Path) -> Any:
@@ -34,6 +48,8 @@ def read_json(path: Path) -> Any:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise KinemaError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
+    except RecursionError:
+        raise KinemaError(f"{path}: its JSON is nested too deeply") from None
 
 
 @contextmanager

@@ -65,11 +65,6 @@ def test_a_faulty_table_names_file_line_and_cause(old, new, message, tmp_path):
         read(tmp_path, CLEAN.replace(old, new))
 
 
-def test_another_encoding_is_named(tmp_path):
-    (tmp_path / "table.csv").write_bytes(CLEAN.encode("utf-16"))
-    assert "save it as UTF-8" in refused("check", tmp_path / "table.csv")
-
-
 @pytest.mark.parametrize("first", [0, 1])
 @pytest.mark.parametrize("names", ["sit\nwave\n", "1 sit\r\n2 wave\r\n\r\n", "id,name\n1,wave\n0,sit\n"])
 def test_labels_from_0_or_1_give_the_same_classes(first, names, tmp_path):

@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
+from kinema.annotations.cells import read_lines, unquoted
+from kinema.annotations.tables import read_columns
 from kinema.config.data import DataSettings
 from kinema.datasets.labels import read_class_file
 from kinema.datasets.sample import Dataset, Sample, class_key, split_named
-from kinema.datasets.tables import rows_of
 from kinema.errors import KinemaError, first_line
-from kinema.files import read_json, read_text
+from kinema.files import read_json
 from kinema.video.names import is_video_name, listing, stem
 
 _ANNOTATION_SUFFIXES = (".txt", ".csv", ".json")
@@ -33,7 +34,7 @@ class Listing(NamedTuple):
     classes: list[str]
 
 
-class Annotations:
+class AnnotationFiles:
     """The annotation files in a folder and a few levels of its smaller subfolders."""
 
     def __init__(self, folder: Path) -> None:
@@ -59,7 +60,7 @@ class Annotations:
 
 
 def read_benchmark(folder: Path, settings: DataSettings) -> Dataset | None:
-    annotations = Annotations(folder)
+    annotations = AnnotationFiles(folder)
     listed = next(filter(None, (read(annotations, settings.fold) for read in _READERS)), None)
     if listed is None:
         return None
@@ -110,11 +111,18 @@ def _locate(root: str, wanted: set[str]) -> dict[str, str]:
 
 def _lines(path: Path, pattern: str, example: str) -> Iterator[re.Match[str]]:
     compiled = re.compile(pattern)
-    for number, line in enumerate(read_text(path).splitlines(), 1):
-        if line := line.strip():
-            if not (match := compiled.fullmatch(line)):
-                raise KinemaError(f"{path}, line {number}: expected a line such as {example!r}")
-            yield match
+    for number, line in read_lines(path):
+        if not (match := compiled.fullmatch(line)):
+            raise KinemaError(
+                f"{path}, line {number}: expected a line such as {example!r}, not {line[:60]!r}"
+            )
+        yield match
+
+
+def _ids_and_labels(path: Path) -> Iterator[tuple[str, str]]:
+    """Yields the rows of Something-Something's tables, whichever separator a spreadsheet gave them."""
+    for line in _lines(path, r'"?(\d+)"?\s*[;,\t|]\s*(.+)', "85;Holding something"):
+        yield line[1], unquoted(line[2])
 
 
 @contextmanager
@@ -129,7 +137,7 @@ def _split_in(path: Path) -> str | None:
     return next(filter(None, map(split_named, re.findall("[a-z]+", path.stem.lower()))), None)
 
 
-def _ucf101(annotations: Annotations, fold: int) -> Listing | None:
+def _ucf101(annotations: AnnotationFiles, fold: int) -> Listing | None:
     if not annotations.matching(r"(train|test)list0\d\.txt"):
         return None
     entries = []
@@ -141,7 +149,7 @@ def _ucf101(annotations: Annotations, fold: int) -> Listing | None:
     return Listing("UCF101", entries, read_class_file(names[0]) if names else [])
 
 
-def _hmdb51(annotations: Annotations, fold: int) -> Listing | None:
+def _hmdb51(annotations: AnnotationFiles, fold: int) -> Listing | None:
     if not annotations.matching(r".+_test_split\d\.txt"):
         return None
     annotations.need(rf".+_test_split{fold}\.txt", f"every CLASS_test_split{fold}.txt")
@@ -154,19 +162,19 @@ def _hmdb51(annotations: Annotations, fold: int) -> Listing | None:
     return Listing("HMDB51", entries, [])
 
 
-def _something_v1(annotations: Annotations, fold: int) -> Listing | None:
+def _something_v1(annotations: AnnotationFiles, fold: int) -> Listing | None:
     lists = annotations.matching(r"something-something-v1-(train|validation)\.csv")
     entries = [
-        Entry(f"20bn-something-something-v1/{line[1]}", (line[2],), _split_in(path))
+        Entry(f"20bn-something-something-v1/{name}", (label,), _split_in(path))
         for path in lists
-        for line in _lines(path, r"(\d+);(.+)", "85;Holding something")
+        for name, label in _ids_and_labels(path)
     ]
     names = annotations.matching(r"something-something-v1-labels\.csv")
     classes = sorted(read_class_file(names[0])) if names else []  # sorted, as in TSM's label numbers
     return Listing("Something-Something V1", entries, classes) if lists else None
 
 
-def _something_v2(annotations: Annotations, fold: int) -> Listing | None:
+def _something_v2(annotations: AnnotationFiles, fold: int) -> Listing | None:
     prefix = "(something-something-v2-)?"
     lists, names = (
         annotations.matching(rf"{prefix}{part}\.json") for part in ("(train|validation)", "labels")
@@ -181,23 +189,28 @@ def _something_v2(annotations: Annotations, fold: int) -> Listing | None:
                 label = row["template"].replace("[", "").replace("]", "")
                 entries.append(Entry(f"20bn-something-something-v2/{row['id']}.webm", (label,), split))
     for path in annotations.matching(r"test-answers\.csv"):
-        lines = _lines(path, r"(\d+);(.+)", "1420;Holding something")
         entries += [
-            Entry(f"20bn-something-something-v2/{line[1]}.webm", (line[2],), "test") for line in lines
+            Entry(f"20bn-something-something-v2/{name}.webm", (label,), "test")
+            for name, label in _ids_and_labels(path)
         ]
     return Listing("Something-Something V2", entries, read_class_file(names[0]) if names else [])
 
 
-def _kinetics(annotations: Annotations, fold: int) -> Listing | None:
-    columns = {"id": ("youtubeid",), "label": ("label",), "start": ("timestart",), "end": ("timeend",)}
+def _kinetics_table(path: Path) -> Iterator[tuple[str, Entry]]:
+    """Yields each video's id and entry, and nothing for another kind of table or one without labels."""
+    if table := read_columns(path, ("youtube_id", "label", "time_start", "time_end")):
+        (body, columns), split = table, _split_in(path)
+        for row, (name, label, *times) in enumerate(zip(*columns, strict=True)):
+            whole = [int(found[1]) for time in times if (found := re.fullmatch(r"(\d{1,6})([.,]0+)?", time))]
+            if not (name and label and len(whole) == 2):
+                raise body.error(row, "expected an id, a label, and whole seconds as times")
+            yield name, Entry(f"{split}/{name}_{whole[0]:06}_{whole[1]:06}.mp4", (label,), split)
+
+
+def _kinetics(annotations: AnnotationFiles, fold: int) -> Listing | None:
     entries: dict[str, Entry] = {}
     for path in annotations.matching(r".*(train|val|test).*\.csv"):
-        split = _split_in(path)
-        for line, row in rows_of(path, columns, tuple(columns)) or ():
-            if not (row["start"].isdecimal() and row["end"].isdecimal() and row["label"]):
-                raise KinemaError(f"{path}, line {line}: expected a label, and whole seconds as times")
-            file = f"{split}/{row['id']}_{int(row['start']):06}_{int(row['end']):06}.mp4"
-            entries[row["id"]] = Entry(file, (row["label"],), split)
+        entries |= _kinetics_table(path)
     names = annotations.matching(r"classes\.txt")
     subsets = annotations.matching(r"(train|val|test)_ytid_list\.txt")
     if not (subsets or entries):
@@ -213,7 +226,7 @@ def _kinetics(annotations: Annotations, fold: int) -> Listing | None:
     return Listing("Mini-Kinetics", chosen, classes)
 
 
-def _activitynet(annotations: Annotations, fold: int) -> Listing | None:
+def _activitynet(annotations: AnnotationFiles, fold: int) -> Listing | None:
     official = sorted(annotations.matching(r"activity_net\.v1-\d.*\.json"), key=lambda path: path.name)
     bmn = annotations.matching(r"anet_anno_action\.json")
     if not (official or bmn):
@@ -224,8 +237,9 @@ def _activitynet(annotations: Annotations, fold: int) -> Listing | None:
             videos = {f"v_{name}": video for name, video in read_json(path)["database"].items()}
         else:
             info = annotations.need(r"video_info_new\.csv", "video_info_new.csv")
-            rows = rows_of(info, {"video": ("video",), "subset": ("subset",)}, ("video", "subset")) or ()
-            subsets = {row["video"]: row["subset"] for _, row in rows}
+            if (table := read_columns(info, ("video", "subset"))) is None:
+                raise KinemaError(f"{info}: expected a header with the columns video and subset")
+            subsets = dict(zip(*table[1], strict=True))
             videos = {name: video | {"subset": subsets[name]} for name, video in read_json(path).items()}
         entries = [
             Entry(
@@ -240,6 +254,6 @@ def _activitynet(annotations: Annotations, fold: int) -> Listing | None:
     return Listing("ActivityNet", entries, read_class_file(names[0]) if names and path in bmn else [])
 
 
-_READERS: list[Callable[[Annotations, int], Listing | None]] = [
+_READERS: list[Callable[[AnnotationFiles, int], Listing | None]] = [
     _ucf101, _hmdb51, _something_v1, _something_v2, _kinetics, _activitynet,
 ]  # fmt: skip

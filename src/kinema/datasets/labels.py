@@ -1,59 +1,26 @@
-"""Class lists, and giving names to numbered labels."""
+"""Gives names to numbered labels."""
 
 import os
-import re
 from pathlib import Path
 
 from kinema.config.data import DataSettings
+from kinema.datasets.class_files import ClassList, read_class_list
 from kinema.datasets.sample import Dataset, class_key
 from kinema.errors import KinemaError, UsageError
-from kinema.files import read_json, read_text
 
-_HEADINGS = frozenset({"action", "class", "classes", "label", "labels", "name", "id,name", "id,label"})
+Folders = set[tuple[int, str]]
+"""Each label's number with the name of a folder in which one of its videos lies."""
 
 
 def read_class_file(path: Path) -> list[str]:
-    """One name a line, perhaps numbered ("1 Archery"); or JSON: a list, or names with their numbers."""
-    names = _json_classes(path) if path.suffix.lower() == ".json" else _text_classes(path)
-    if not names:
-        raise KinemaError(f"{path}: lists no classes")
-    seen = set()
-    for name in names:
-        if class_key(name) in seen:
-            raise KinemaError(f"{path}: lists the class {name!r} twice")
-        seen.add(class_key(name))
-    return names
+    """Returns the names in a class file, in the order of their numbers."""
+    return read_class_list(path).names
 
 
-def _json_classes(path: Path) -> list[str]:
-    stored = read_json(path)
-    if isinstance(stored, list):
-        return [str(name) for name in stored]
-    if isinstance(stored, dict):
-        for pairs in (list(stored.items()), [(name, number) for number, name in stored.items()]):
-            if all(str(number).isdecimal() for _, number in pairs):
-                return [str(name) for name, _ in sorted(pairs, key=lambda pair: int(pair[1]))]
-    raise KinemaError(f"{path}: expected a list of class names, or names with their numbers")
-
-
-def _text_classes(path: Path) -> list[str]:
-    lines = [line for raw in read_text(path).splitlines() if (line := raw.strip(" \t,;")) and line[0] != "#"]
-    if lines and re.sub("[;\t]", ",", lines[0].lower()) in _HEADINGS:
-        lines = lines[1:]
-    matches = [re.fullmatch(r"(\d+)[\s,;:]+(.+)", line) for line in lines]
-    numbered = sorted((int(match[1]), match[2]) for match in matches if match)
-    numbers = [number for number, _ in numbered]
-    if numbers in (list(range(len(lines))), list(range(1, len(lines) + 1))):
-        lines = [name for _, name in numbered]
-    elif len(numbered) > max(2, len(lines) // 2):
-        raise KinemaError(f"{path}: its lines are numbered, but not all of them and without gaps from 0 or 1")
-    return [line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line for line in lines]
-
-
-def named(dataset: Dataset, settings: DataSettings, source: Path) -> Dataset:
+def named(dataset: Dataset, settings: DataSettings, source: Path | str) -> Dataset:
     """Numbered labels take their names from the class file, or else from folders that mirror them."""
     labels = {label for sample in dataset.samples for label in sample.labels}
-    if not labels or not all(label.isdecimal() for label in labels):
+    if not labels or not all(label.isdecimal() and len(label) < 100 for label in labels):
         return dataset
     folders = {
         (int(sample.labels[0]), os.path.basename(os.path.dirname(sample.path)))
@@ -62,15 +29,18 @@ def named(dataset: Dataset, settings: DataSettings, source: Path) -> Dataset:
     }
     numbers = {int(label) for label in labels}
     if settings.classes:
-        classes = read_class_file(Path(settings.classes))
-        if labels <= set(classes):
+        classes = read_class_list(Path(settings.classes))
+        if labels <= set(classes.names):
             return dataset
-        first = settings.first_label
-        first = _first_label(numbers, classes, folders, source) if first is None else first
-        names = dict(enumerate(classes, first))
+        names = _numbering(classes, numbers, folders, settings, source)
         if beyond := numbers - names.keys():
             raise KinemaError(
-                f"{source}: label {max(beyond)} is not among the {len(classes)} of {settings.classes}"
+                f"{source}: label {max(beyond)} is not among the {len(names)} of {settings.classes}"
+            )
+        if classes.may_start_with_heading and max(names) not in numbers and not _mirror(folders, names):
+            raise KinemaError(
+                f"{settings.classes}: its first line, {classes.names[0]!r}, may be a class or a heading, and "
+                f"the labels of {source} fit both; remove the heading, or number the lines"
             )
     elif 1 < len(numbers) == len(folders) == len(dict(folders)) == len({folder for _, folder in folders}):
         names = dict(folders)
@@ -82,16 +52,30 @@ def named(dataset: Dataset, settings: DataSettings, source: Path) -> Dataset:
     return dataset
 
 
-def _first_label(numbers: set[int], classes: list[str], folders: set[tuple[int, str]], source: Path) -> int:
-    if 0 in numbers:
-        return 0
-    if max(numbers) >= len(classes):
-        return 1
-    for first in (0, 1):
-        if folders and all(class_key(classes[number - first]) == class_key(name) for number, name in folders):
-            return first
+def _numbering(
+    classes: ClassList, used: set[int], folders: Folders, settings: DataSettings, source: Path | str
+) -> dict[int, str]:
+    """Returns the name of each number. Lists often count from 0 beside a class file that counts from 1."""
+    own = dict(zip(classes.numbers or (), classes.names, strict=False))
+    counted = [dict(enumerate(classes.names, first)) for first in (0, 1)]
+    if own and own not in counted:
+        if settings.first_label not in (None, min(own)):
+            raise UsageError(
+                f"first_label = {settings.first_label}: {settings.classes} gives its own numbers"
+            )
+        return own
+    if settings.first_label is not None:
+        return counted[settings.first_label]
+    if 0 in used or max(used) >= len(classes.names):
+        return counted[0 not in used]
+    if found := next((names for names in counted if _mirror(folders, names)), own):
+        return found
     raise UsageError(
-        f"{source}: its labels run from {min(numbers)} to {max(numbers)}, so they may "
-        f"count the {len(classes)} "
-        "classes from 0 or from 1; say which with --first-label"
+        f"{source}: its labels run from {min(used)} to {max(used)}, so they may count the "
+        f"{len(classes.names)} classes from 0 or from 1; say which with --first-label"
     )
+
+
+def _mirror(folders: Folders, names: dict[int, str]) -> bool:
+    """Says whether each video lies in a folder that has its label's name."""
+    return bool(folders) and all(class_key(names[number]) == class_key(name) for number, name in folders)

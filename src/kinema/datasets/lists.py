@@ -5,27 +5,25 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from kinema.config.data import DataSettings
+from kinema.annotations.cells import read_lines
+from kinema.config.data import ColumnSettings, DataSettings
+from kinema.datasets.frames import Clocks, FrameTimes
+from kinema.datasets.locate import locate, resolved
 from kinema.datasets.sample import Dataset, Sample, split_named
-from kinema.datasets.tables import resolved
-from kinema.errors import KinemaError, some
-from kinema.files import read_text
-from kinema.video.index import FOLDER_FPS
+from kinema.errors import KinemaError, UsageError, some
 from kinema.video.names import is_video_name, listing
-
-_NUMBERS_AT_END = re.compile(r"(.*?)((?:[ \t]+\d+)+)")
 
 
 def lists_in(folder: Path) -> dict[Path, str | None]:
-    """The list files whose names tell their split, such as train_videofolder.txt."""
+    """Returns the list files whose names tell their split, such as train_videofolder.txt."""
     lists: dict[Path, str | None] = {}
     for name in listing(str(folder))[1]:
         splits = {split_named(word.removesuffix("list")) for word in re.findall("[a-z]+", name.lower())} - {
             None
         }
         if name.lower().endswith(".txt") and len(splits) == 1:
-            first = next((line for line in read_text(folder / name).splitlines() if line.strip()), "")
-            if _NUMBERS_AT_END.fullmatch(first.strip()):
+            _, first = next(read_lines(folder / name), (0, ""))
+            if first and _name_and_numbers(first)[1]:
                 lists[folder / name] = splits.pop()
     if len(set(lists.values())) < len(lists):
         raise KinemaError(
@@ -35,33 +33,55 @@ def lists_in(folder: Path) -> dict[Path, str | None]:
 
 
 def read_lists(lists: Mapping[Path, str | None], settings: DataSettings) -> Dataset:
-    dataset = Dataset(os.path.normpath(settings.root or next(iter(lists)).parent), [])
+    """Reads list files, each of which holds the split that `lists` gives it."""
+    if settings.columns != ColumnSettings():
+        raise UsageError(f"{next(iter(lists))}: is no table, so the settings under columns do not apply")
+    root = os.path.normpath(settings.root or next(iter(lists)).parent)
+    entries = []
     for path, split in lists.items():
-        for number, line in enumerate(read_text(path).splitlines(), 1):
-            if not line.strip() or line.startswith("# "):
-                continue
-            sample = _sample(line.strip(), dataset.root, settings.multi_label)
-            if sample is None:
+        for number, line in read_lines(path):
+            if (entry := _entry(line, root, settings.multi_label)) is None:
                 raise KinemaError(
-                    f"{path}, line {number}: expected a header with the columns video "
-                    "and label, or list lines "
-                    f"such as `a.mp4 3` or `folder 45 3`, not {line.strip()[:60]!r}"
+                    f"{path}, line {number}: expected a header with the columns video and label, or list "
+                    f"lines such as `a.mp4 3` or `folder 45 3`, not {line[:60]!r}; a table's columns can be "
+                    "named with --columns.video and --columns.label"
                 )
-            dataset.samples.append(sample._replace(split=split))
+            entries.append((*entry, split))
+    moved = locate((entry[0] for entry in entries), root, search=True) if settings.root else {}
+    dataset, clocks = Dataset(root, []), Clocks(settings.fps)
+    for listed, labels, frames, split in entries:
+        video = moved.get(listed, listed)
+        start, end = (None, None) if frames is None else _span(frames, clocks.of(video))
+        dataset.samples.append(Sample(video, labels, split, None, start, end))
     return dataset
 
 
-def _sample(line: str, root: str, multi_label: bool) -> Sample | None:
-    match = _NUMBERS_AT_END.fullmatch(line)
-    if not match:
+def _span(frames: range, clock: FrameTimes) -> tuple[float, float]:
+    """Frame counts are often one or two too high, and then mean all frames to the last."""
+    count = len(clock.edges) - 1
+    stop = min(frames.stop, count) if frames.start < count else frames.stop
+    return clock.of_frame(frames.start), clock.of_frame(stop)
+
+
+def _entry(line: str, root: str, multi_label: bool) -> tuple[str, tuple[str, ...], range | None] | None:
+    """Returns a line's path, its labels, and the frames that it covers if it counts them."""
+    name, numbers = _name_and_numbers(line)
+    if not numbers:
         return None
-    name, numbers = match[1].strip('"'), match[2].split()
     if is_video_name(name):
-        return Sample(resolved(root, name), tuple(numbers))
+        return resolved(root, name), tuple(numbers), None
     while len(numbers) > 2 and os.path.isdir(resolved(root, f"{name} {numbers[0]}")):  # as in "take 2"
         name = f"{name} {numbers.pop(0)}"
+    path = resolved(root, name)
     if len(numbers) == 1:
-        return Sample(resolved(root, name), tuple(numbers)) if os.path.exists(resolved(root, name)) else None
+        return (path, tuple(numbers), None) if os.path.exists(path) else None
     offset = int(numbers.pop(0)) if len(numbers) == 3 and not multi_label else 0
-    start, end = offset / FOLDER_FPS, (offset + int(numbers[0])) / FOLDER_FPS
-    return Sample(resolved(root, name), tuple(numbers[1:]), start=start, end=end)
+    return path, tuple(numbers[1:]), range(offset, offset + int(numbers[0]))
+
+
+def _name_and_numbers(line: str) -> tuple[str, list[str]]:
+    words = line.split()
+    count = 0
+    while count < len(words) - 1 and words[-1 - count].isdecimal() and len(words[-1 - count]) < 19:
+        count += 1
+    return line.rsplit(None, count)[0].strip('"'), words[len(words) - count :]

@@ -1,148 +1,111 @@
-"""Tables with a header: video and label, and optionally split, group, start and end."""
+"""Data sets from tables: files, pandas DataFrames and lists of (path, label) pairs."""
 
-import csv
-import io
 import os
-import re
-from collections.abc import Iterator, Mapping
-from itertools import islice
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from kinema.annotations.cells import grid_of
+from kinema.annotations.events import Annotations, split_named
+from kinema.annotations.tables import events_in, read_columns, read_events
+from kinema.annotations.times import Notation, notation_of, parse_time
 from kinema.config.data import DataSettings
-from kinema.datasets.sample import SPLITS, Dataset, Sample, split_named
-from kinema.errors import KinemaError
-from kinema.files import read_text
+from kinema.datasets.events import dataset_of
+from kinema.datasets.labels import named
+from kinema.datasets.locate import resolved
+from kinema.datasets.sample import Dataset, Sample
+from kinema.errors import KinemaError, UsageError
+from kinema.progress import log
 
-Headings = Mapping[str, tuple[str, ...]]
-"""For each column, the headings that it may have, the likeliest first."""
-_COLUMNS: Headings = {
-    "video": ("video", "videopath", "path", "filepath", "file", "filename", "videofile", "videoname", "clip"),
-    "label": ("label", "labels", "class", "classes", "classname", "action", "category"),
-    "split": ("split", "subset"),
-    "group": ("group", "groupid"),
-    "start": ("start", "starttime", "timestart", "starts", "startsec", "startseconds"),
-    "end": ("end", "endtime", "timeend", "ends", "endsec", "endseconds", "stop"),
-}
-_HEADER_WITHIN_LINES = 30
-_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]?\d(?:[.,]\d+)?)")
-_NUMBER = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.IGNORECASE)
-
-
-def rows_of(
-    path: Path, columns: Headings, required: tuple[str, ...]
-) -> Iterator[tuple[int, dict[str, str]]] | None:
-    """Each line's number and its cells by column; None if no early line is a header with the required."""
-    text = read_text(path)
-    for separator in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-        try:
-            for header in islice(reader, _HEADER_WITHIN_LINES):
-                places = _places(header, columns)
-                if all(column in places for column in required):
-                    return _body(path, reader, header, places)
-        except csv.Error:
-            continue  # quotes that make sense only under another separator
-    return None
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).lower()
-
-
-def _places(header: list[str], columns: Headings) -> dict[str, int]:
-    plain = [_plain(heading) for heading in header]
-    found = {
-        column: [plain.index(name) for name in names if name in plain] for column, names in columns.items()
-    }
-    return {column: places[0] for column, places in found.items() if places}
-
-
-def _body(
-    path: Path, reader: Any, header: list[str], places: dict[str, int]
-) -> Iterator[tuple[int, dict[str, str]]]:
-    for column, place in places.items():
-        if sum(_plain(heading) == _plain(header[place]) for heading in header) > 1:
-            raise KinemaError(f"{path}, line {reader.line_num}: there are two {column} columns")
-    try:
-        for row in reader:
-            if any(cell.strip() for cell in row[len(header) :]):
-                raise KinemaError(
-                    f"{path}, line {reader.line_num}: more cells than the header has; quote text that holds "
-                    f"{reader.dialect.delimiter!r}"
-                )
-            if any(cell.strip() for cell in row) and row != header and not _is_comment(row):
-                cells = {
-                    column: row[place].strip() if place < len(row) else "" for column, place in places.items()
-                }
-                yield reader.line_num, cells | {"separator": reader.dialect.delimiter}
-    except csv.Error as error:
-        raise KinemaError(f"{path}, line {reader.line_num}: {error}") from None
-
-
-def _is_comment(row: list[str]) -> bool:
-    return row[0].startswith("#") and not any(row[1:])
+_ROWS = "the given rows"
+_OWN_COLUMNS = ("video", "label", "split", "group", "start", "end")
 
 
 def read_table(path: Path, settings: DataSettings) -> Dataset | None:
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise KinemaError(f"{path}: save the sheet as CSV (UTF-8) and give that")
-    rows = rows_of(path, _COLUMNS, ("video", "label"))
-    if rows is None:
+    """Reads a text table or a workbook. Returns None for text that is no table, such as a list file."""
+    annotations = read_events(path, settings)
+    if annotations is None:
         return None
-    dataset = Dataset(os.path.normpath(settings.root or path.parent), [])
-    for line, cells in rows:
+    _log_columns(annotations)
+    return dataset_of(annotations, os.path.normpath(settings.root or path.parent), settings)
+
+
+def read_own_table(path: Path, classes: Collection[str]) -> Dataset:
+    """Reads a table that `Dataset.table` wrote, also after a spreadsheet has saved it again."""
+    if (table := read_columns(path, _OWN_COLUMNS)) is None:
+        raise KinemaError(f"{path}: expected a header with the columns {', '.join(_OWN_COLUMNS)}")
+    (body, columns), known = table, set(classes)
+    notation = notation_of([*columns[-2][:1000], *columns[-1][:1000]], "seconds", body.separator)
+    dataset = Dataset(str(path.parent), [])
+    for row, (video, label, split, group, *times) in enumerate(zip(*columns, strict=True)):
+        labels = (label,) if label in known else tuple(filter(None, map(str.strip, label.split(";"))))
         try:
-            dataset.samples.append(_sample(cells, dataset.root, settings))
+            if not video or (split and not split_named(split)):
+                raise ValueError("expected a video, and train, val, test or nothing as its split")
+            start, end = (_seconds(cell, notation) for cell in times)
         except ValueError as problem:
-            raise KinemaError(f"{path}, line {line}: {problem}") from None
-        if (dataset.samples[0].split is None) != (dataset.samples[-1].split is None):
-            raise KinemaError(
-                f"{path}, line {line}: some rows have a split and others none; fill in all or none"
-            )
+            raise body.error(row, problem) from None
+        video = resolved(dataset.root, video)
+        dataset.samples.append(Sample(video, labels, split_named(split), group or None, start, end))
     return dataset
 
 
-def resolved(root: str, name: str) -> str:
-    """A listed path, also as Windows writes it."""
-    path = os.path.join(root, name)
-    return os.path.normpath(path if "\\" not in name or os.path.exists(path) else path.replace("\\", "/"))
+def _seconds(cell: str, notation: Notation) -> float | None:
+    if isinstance(time := parse_time(cell, notation) if cell else None, tuple):
+        raise ValueError(f"expected seconds, not {cell!r}")
+    return time
 
 
-def _sample(cells: dict[str, str], root: str, settings: DataSettings) -> Sample:
-    cells = {column: re.sub(r"^'(?=[=+\-@'])", "", cell) for column, cell in cells.items()}  # "this is text"
-    if not cells["video"]:
-        raise ValueError("the video is missing")
-    labels = [
-        label.strip() for label in re.split("[;|,]" if settings.multi_label else "[;|]", cells["label"])
-    ]
-    labels = [re.sub(r"^(\d+)[.,]0+$", r"\1", label) for label in labels if label]
-    if not labels and not settings.multi_label:
-        raise ValueError(f"{cells['video']} has no label")
-    split = split_named(cells.get("split", ""))
-    if cells.get("split") and not split:
-        raise ValueError(f"the split {cells['split']!r} is none of {', '.join(SPLITS)}")
-    start, end = (seconds(cells.get(column, ""), cells["separator"]) for column in ("start", "end"))
-    if end is not None and end <= (start or 0):
-        raise ValueError(f"the span ends at {end:g} s, which is not after its start")
-    return Sample(
-        resolved(root, cells["video"]), tuple(labels), split, cells.get("group") or None, start, end
+def dataset_from_rows(rows: Any, settings: DataSettings) -> Dataset:
+    """Reads a DataFrame, (path, label) pairs, or mappings from headings to values, as it would a table.
+
+    Paths are relative to `settings.root`, or else to the working folder.
+    """
+    header, body = _header_and_body(rows)
+    grid = grid_of(_ROWS, body)
+    if not grid.rows:
+        raise KinemaError(f"{_ROWS} are empty; give (path, label) pairs or a DataFrame")
+    if header:
+        grid.rows.insert(0, header)
+        grid.lines.insert(0, 0)
+    annotations = events_in(grid, settings, has_header=bool(header))
+    _log_columns(annotations)
+    dataset = dataset_of(annotations, os.path.normpath(settings.root or "."), settings)
+    return named(dataset, settings, _ROWS)
+
+
+def _header_and_body(rows: Any) -> tuple[list[str], list[Any]]:
+    if hasattr(rows, "columns") and hasattr(rows, "itertuples"):
+        if any(getattr(getattr(rows, "index", None), "names", ())):  # as after set_index("video")
+            rows = rows.reset_index(allow_duplicates=True)
+        header, body = list(rows.columns), list(rows.itertuples(index=False, name=None))
+        if not all(isinstance(heading, int) for heading in header):  # pandas numbers unnamed columns
+            return [str(heading).strip() for heading in header], body
+        rows = body
+    if not isinstance(rows, Iterable):
+        raise UsageError(f"data is a path, (path, label) pairs or a DataFrame, not {type(rows).__name__}")
+    body = list(rows.items() if isinstance(rows, Mapping) else rows)
+    if body and all(isinstance(row, Mapping) for row in body):
+        header = list(dict.fromkeys(heading for row in body for heading in row))
+        return list(map(str, header)), [[row.get(heading) for heading in header] for row in body]
+    for number, row in enumerate(body, 1):
+        if isinstance(row, str | bytes | Mapping) or not isinstance(row, Collection) or len(row) < 2:
+            raise UsageError(f"{_ROWS}, line {number}: expected a (path, label) pair, not {row!r:.60}")
+        if getattr(first := next(iter(row)), "ndim", 0):
+            raise UsageError(
+                f"{_ROWS}, line {number}: a video is given by its path, not {type(first).__name__}"
+            )
+        if len(row) != len(body[0]):
+            raise UsageError(
+                f"{_ROWS}, line {number}: has {len(row)} values, and the first has {len(body[0])}"
+            )
+    return ["video", "label"] if body and len(body[0]) == 2 else [], body
+
+
+def _log_columns(annotations: Annotations) -> None:
+    columns = annotations.columns
+    used = [name if name == role else f"{name!r} as {role}" for name, role in columns.items() if role]
+    unused = [repr(name) for name, role in columns.items() if not role]
+    log.info(
+        f"{annotations.source}: columns used: {', '.join(used)}; not used: {', '.join(unused) or 'none'}"
     )
-
-
-def seconds(cell: str, separator: str) -> float | None:
-    """From 83.5, 83,5, 1:23.5 or 0:01:23.5."""
-    if not cell:
-        return None
-    if clock := _CLOCK.fullmatch(cell):
-        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3].replace(",", "."))
-    if re.fullmatch(r"[1-9]\d{0,2},\d{3}", cell) and separator != ";":
-        raise ValueError(
-            f"in the time {cell!r} the comma may mark thousands or decimals; write it with a point"
-        )
-    number = re.sub(r"\s*s(ec)?$", "", cell).replace(",", ".")
-    if not _NUMBER.fullmatch(number) or float(number) == float("inf"):
-        raise ValueError(
-            f"the time {cell!r} is neither seconds, such as 83.5, nor a clock time, such as 1:23.5"
-        )
-    return float(number)
