@@ -102,6 +102,19 @@ def test_times_come_from_the_stamps_and_gaps_stay_empty(model, tmp_path):
     assert_events(found, [(0, 2, RED), (2, 8, BLUE), (30, 32, BLUE)])
 
 
+def test_a_gap_after_the_first_frame_stays_empty(model, tmp_path):
+    path = encode(tmp_path / "a.mp4", acted([(RED, 2), (BLUE, 2)]), rate=10, stamps=[0, *range(601, 640)])
+    (entry,) = run("predict", model, path, "--timeline", "--json").json
+    found = [(s["start"], s["end"], s["label"]) for s in entry["segments"]]
+    assert_events(found, [(60, 62, RED), (62, 64, BLUE)])
+
+
+def test_a_stream_whose_times_start_again_keeps_its_open_event(model):
+    frames = acted([("idle", 1), (RED, 4), ("idle", 1)])
+    pairs = ((number % 30 / 10, frame) for number, frame in enumerate(frames))
+    assert_events(list(kinema.load(model).stream(pairs)), [(1, 5, RED)])
+
+
 def test_a_video_shorter_than_the_window_gets_its_label(model):
     assert_events(kinema.load(model).timeline(acted([(RED, 1)])[:2], fps=10, shortest=0), [(0, 0.2, RED)])
 

@@ -42,7 +42,7 @@ def write_table(path: Path, timelines: dict[str, Sequence[Segment]]) -> None:
 def write_labelled_video(
     path: Path, video: str, segments: Sequence[Segment], font: str | None = None, fps: float | None = None
 ) -> None:
-    """`segments` are in the order of their starts."""
+    """`segments` are in the order of their starts. `fps` is the rate of footage that states none."""
 
     @cache
     def badge(label: str, height: int) -> Pixels:
@@ -68,4 +68,4 @@ def write_labelled_video(
                     top += len(drawn)
                 yield item.time, pixels
 
-    write_video(path, frames(), 30, sound_from=None if Path(video).is_dir() else video)
+    write_video(path, frames(), 30, sound_from=video)

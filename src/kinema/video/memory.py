@@ -1,12 +1,15 @@
 """Frames that are already in memory, behind the same calls as a file."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import starmap
 from typing import Any
 
 import av
 import numpy as np
 
 from kinema.errors import UsageError
+from kinema.video.clock import Clock, check_fps
 from kinema.video.index import Index
 from kinema.video.picture import Pixels, Size, to_pixels
 from kinema.video.reader import Video
@@ -30,34 +33,40 @@ def resized(pixels: Pixels, size: Size) -> Pixels:
 
 
 def arriving(frames: Iterable[Any], fps: float, size_for: Callable[[Size], Size]) -> Iterator[TimedFrame]:
-    """From frames at a steady rate, or from (seconds, frame) pairs."""
-    if not fps > 0:
-        raise UsageError(f"fps = {fps}: must be above 0")
-    size, last = None, -np.inf
-    for number, item in enumerate(frames):
-        time, frame = item if isinstance(item, tuple) else (number / fps, item)
-        if not time >= last:
-            raise UsageError(f"frames must come in the order of their times, but {time} follows {last}")
-        pixels, last = as_pixels(frame), time
-        size = size or size_for(pixels.shape[:2])
-        yield TimedFrame(float(time), resized(pixels, size).copy())  # a camera may reuse its buffer
+    """Times frames that come at a steady rate, or as (seconds, frame) pairs, whose first time is kept."""
+    check_fps(fps)
+
+    def copied() -> Iterator[tuple[float | None, Pixels]]:
+        size = None
+        for item in frames:
+            time, frame = item if isinstance(item, tuple) and len(item) == 2 else (None, item)
+            pixels = as_pixels(frame)
+            size = size or size_for(pixels.shape[:2])
+            yield _seconds(time), resized(pixels, size).copy()  # a camera may reuse its buffer
+
+    return starmap(TimedFrame, Clock(1.0, 1 / fps, from_zero=False).timed(copied()))
 
 
-def collected(frames: Iterable[Any]) -> Any:
-    """Returns frames that can be indexed, copying those of an iterator, which may reuse its buffer."""
-    if hasattr(frames, "__len__") and hasattr(frames, "__getitem__"):
-        return frames
-    return [as_pixels(frame).copy() for frame in frames]
+def _seconds(time: Any) -> float | None:
+    try:
+        return None if time is None or not math.isfinite(time) else float(time)
+    except TypeError:
+        raise UsageError(f"a frame's time must be a number of seconds, not {type(time).__name__}") from None
 
 
 class MemoryVideo(Video):
+    """Frames at a steady rate. Those of an iterator are copied as they arrive, as it may reuse its buffer."""
+
     def __init__(self, frames: Iterable[Any], fps: float) -> None:
-        held = collected(frames)
-        if len(held) == 0 or not fps > 0:
-            raise UsageError("frames in memory need at least one frame, and an fps above 0")
-        self.path, self._frames = "<frames>", held
+        check_fps(fps)
+        is_stored = isinstance(frames, list | tuple) or hasattr(frames, "shape")
+        held: Any = frames if is_stored else [as_pixels(frame).copy() for frame in frames]
+        if len(held) == 0:
+            raise UsageError("frames in memory need at least one frame")
+        self.path, self.given_fps, self._frames = "<frames>", fps, held
         height, width, _ = as_pixels(held[0]).shape
-        self.index = Index(np.arange(len(held)) / fps, len(held) / fps, height, width, "memory", "", [])
+        times = Clock(1.0, 1 / fps).times([None] * len(held))
+        self.index = Index(times, len(held) / fps, height, width, "memory", "", [])
 
     def stream(self, numbers: Sequence[int], size: Size | None = None) -> Iterator[Pixels]:
         return (resized(as_pixels(self._frames[number]), size or self.size) for number in numbers)

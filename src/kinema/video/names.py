@@ -1,19 +1,23 @@
-"""Which files are videos and frames, going by their names."""
+"""Which files and folders are videos, and which files are frames."""
 
 import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from natsort import natsorted
+from kinema.video.tiff import is_stack, is_tiff_name
 
 VIDEO_SUFFIXES = frozenset({
-    ".264", ".265", ".3g2", ".3gp", ".asf", ".avi", ".divx", ".dv", ".f4v", ".flv", ".gif", ".h264", ".h265",
-    ".hevc", ".ivf", ".m2ts", ".m2v", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts",
-    ".mxf", ".nut", ".ogv", ".qt", ".ts", ".vob", ".webm", ".wmv", ".y4m",
+    ".264", ".265", ".266", ".3g2", ".3gp", ".3gpp", ".asf", ".av1", ".avc", ".avi", ".cine", ".dav", ".divx",
+    ".dv", ".f4v", ".flv", ".gif", ".gxf", ".h261", ".h263", ".h264", ".h265", ".h266", ".hevc", ".ifv",
+    ".insv", ".ivf", ".lvf", ".m1v", ".m2t", ".m2ts", ".m2v", ".m4v", ".mj2", ".mjpeg", ".mjpg",
+    ".mkv", ".mod", ".mov", ".mp4", ".mpe", ".mpeg", ".mpg", ".mpjpeg", ".mpv", ".mts", ".mxf", ".mxg",
+    ".nut", ".nuv", ".obu", ".ogm", ".ogv", ".qt", ".rm", ".rmvb", ".sdr2", ".ser", ".tod", ".trp", ".ts",
+    ".vc1", ".vob", ".vro", ".vvc", ".webm", ".wmv", ".wtv", ".xvid", ".y4m",
 })  # fmt: skip
-IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"})
+IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
+_NUMBER = re.compile(r"\d+(?:\.\d+)*")
 _OPTICAL_FLOW = re.compile(r"(flow_?)?[xy]_?\..*", re.IGNORECASE)
 
 
@@ -43,25 +47,51 @@ def listing(folder: str) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(files)
 
 
+def is_picture_name(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+
+
 def frame_names(files: Iterable[str]) -> list[str]:
-    """The longest numbered series of pictures, in natural order; optical flow and stray pictures lose."""
+    """The longest series of pictures whose names differ only in numbers. Optical flow comes last."""
     series = defaultdict(list)
     for name in files:
-        if os.path.splitext(name)[1].lower() in IMAGE_SUFFIXES and re.search(r"\d", name):
-            series[re.sub(r"\d+", "", name).lower()].append(name)
-    if not series:
-        return []
-    return natsorted(series[max(series, key=lambda stem: (not _OPTICAL_FLOW.match(stem), len(series[stem])))])
+        if is_picture_name(name) and (pattern := _NUMBER.sub("", name)) != name:
+            series[pattern.lower()].append(name)
+    return series[
+        max(series, key=lambda name: (not _OPTICAL_FLOW.match(name), len(series[name])), default="")
+    ]
 
 
-def find_videos(folder: str, *, may_be_frames: bool = True, _above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Video files and folders of frames at any depth. Links are followed, though not in circles."""
+def stacks_among(folder: str, files: Iterable[str]) -> set[str]:
+    """The names of the TIFF stacks. Of a long series of single pictures, only three files are opened."""
+    tiffs = [name for name in files if is_tiff_name(name)]
+    series = frame_names(tiffs)
+    tried = series[:: max(1, (len(series) - 1) // 2)]
+    if not any(is_stack(os.path.join(folder, name)) for name in tried):
+        tiffs = list(set(tiffs) - set(series))
+    return {name for name in tiffs if is_stack(os.path.join(folder, name))}
+
+
+def find_videos(
+    folder: str,
+    *,
+    may_be_frames: bool = True,
+    passed_over: list[str] | None = None,
+    _above: tuple[str, ...] = (),
+) -> Iterator[str]:
+    """Yields video files and folders of frames at any depth. Links are followed, though not in circles.
+
+    The paths of all other files that are not hidden are added to `passed_over`.
+    """
     if (real := os.path.realpath(folder)) in _above:
         return
     folders, files = listing(folder)
-    found = [os.path.join(folder, name) for name in files if is_video_name(name)]
+    used = stacks_among(folder, files).union(filter(is_video_name, files))
+    found = [os.path.join(folder, name) for name in files if name in used]
     for name in folders:
-        found += find_videos(os.path.join(folder, name), _above=(*_above, real))
-    if not found and may_be_frames and len(frame_names(files)) > 1:
-        found = [folder]
+        found += find_videos(os.path.join(folder, name), passed_over=passed_over, _above=(*_above, real))
+    if not found and may_be_frames and len(frames := frame_names(files)) > 1:
+        found, used = [folder], set(frames)
+    if passed_over is not None:
+        passed_over += [os.path.join(folder, name) for name in files if name not in used]
     yield from found

@@ -11,22 +11,30 @@ from numpy.typing import NDArray
 
 from kinema.errors import UnreadableVideo
 from kinema.files import PathLike
-from kinema.video.decode import decode
-from kinema.video.index import FOLDER_FPS, index_of
-from kinema.video.picture import Pixels, Size, read_picture, to_pixels
+from kinema.video.clock import check_fps
+from kinema.video.failures import reading
+from kinema.video.index_cache import index_of
+from kinema.video.picture import Pixels, Size, to_pixels
+from kinema.video.seeking import chosen_frames
+from kinema.video.sequence import sequence_frames
 
 if TYPE_CHECKING:
     import torch
 
 
 class Video:
-    """A video file or a folder of numbered pictures. Holds no file open and may be shared by threads."""
+    """A video file, a TIFF stack or a folder of frames. It holds no file open, and threads may share it.
+
+    `fps` is the frame rate of footage that states none, such as numbered frames. Other footage keeps its own.
+    """
 
     def __init__(self, path: PathLike, fps: float | None = None) -> None:
+        if fps is not None:
+            check_fps(fps)
         self.path, self.given_fps = os.fspath(path), fps
         self.index = index = index_of(self.path)
-        if fps and index.pictures:
-            slower = FOLDER_FPS / fps
+        if fps and index.assumed_fps:
+            slower = index.assumed_fps / fps
             self.index = replace(index, times=index.times * slower, duration=index.duration * slower)
 
     def __len__(self) -> int:
@@ -60,7 +68,7 @@ class Video:
             raise UnreadableVideo(self.path, f"a span starts at {start:g} s; it ends at {self.duration:g} s")
         first = int(np.searchsorted(self.times, (start or 0) + 1e-4, side="right")) - 1
         stop = len(self) if end is None else int(np.searchsorted(self.times, end - 1e-4))
-        return range(first, max(stop, first + 1))
+        return range(max(first, 0), max(stop, first + 1, 1))
 
     def frames(self, numbers: Iterable[int], size: Size | None = None) -> "torch.Tensor":
         """uint8 RGB of shape (T, 3, H, W). Frames may come in any order and more than once."""
@@ -75,7 +83,8 @@ class Video:
             if not -len(self) <= number < len(self):
                 raise IndexError(f"{self.path} has {len(self)} frames, so there is no frame {number}")
             places.setdefault(number % len(self), []).append(place)
-        clip = np.empty((sum(map(len, places.values())), *(size or self.size), 3), np.uint8)
+        with reading(self.path):
+            clip = np.empty((sum(map(len, places.values())), *(size or self.size), 3), np.uint8)
         wanted = sorted(places)
         for number, picture in zip(wanted, self.stream(wanted, size), strict=True):
             for place in places[number]:
@@ -84,11 +93,11 @@ class Video:
 
     def stream(self, numbers: Sequence[int], size: Size | None = None) -> Iterator[Pixels]:
         """Frames one at a time; their numbers must rise."""
-        if not numbers:
+        if not len(numbers):
             return
-        if self.index.pictures is not None:
-            for number in numbers:
-                yield read_picture(os.path.join(self.path, self.index.pictures[number]), size or self.size)
-        else:
-            for frame in decode(self.path, self.index, numbers):
-                yield to_pixels(frame, size or self.size, self.index.turns, self.index.hdr)
+        with reading(self.path):
+            if self.index.pictures is not None or self.index.pages is not None:
+                yield from sequence_frames(self.path, self.index, numbers, size or self.size)
+            else:
+                for frame in chosen_frames(self.path, self.index, numbers):
+                    yield to_pixels(frame, size or self.size, self.index.display)

@@ -1,24 +1,24 @@
 """Reading a whole recording once, front to back, with its times and past its damage."""
 
-import heapq
 import os
-from collections import deque
 from collections.abc import Callable, Iterator
-from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import av
 from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
 
 from kinema.errors import UnreadableVideo
-from kinema.video.container import lists_beyond_its_end, open_video, packets
-from kinema.video.index import Look, look_of
+from kinema.video.clock import check_fps, sort_timestamps
+from kinema.video.container import assumed_fps, clock_of, lists_beyond_its_end, open_video, packets
+from kinema.video.decode import frames_or_damage, reorder_depth
+from kinema.video.display import display_of
+from kinema.video.failures import reading
+from kinema.video.names import is_picture_name
 from kinema.video.picture import Pixels, Size, to_pixels
 from kinema.video.reader import Video
 
-_REORDERED_WITHIN = 6  # frames; AVI gives right frames with their stamps out of order
-_JUMP_BACK = 1.0  # seconds; more than this is a new clock, as where two recordings were joined
+T = TypeVar("T")
 
 
 class TimedFrame(NamedTuple):
@@ -34,91 +34,81 @@ class Damage(NamedTuple):
 def scan(
     path: str, size_for: Callable[[Size], Size], fps: float | None = None
 ) -> Iterator[TimedFrame | Damage]:
-    """Each frame at the size that `size_for` gives for the picture's, with seconds from the first."""
-    if os.path.isdir(path):
+    """Yields each frame at the size that `size_for` gives for the picture's, at the time that `Video` gives.
+
+    `fps` is the frame rate of footage that states none.
+    """
+    if is_sequence(path):
         video = Video(path, fps)
-        yield from map(
-            TimedFrame, video.times.tolist(), video.stream(range(len(video)), size_for(video.size))
-        )
+        pictures = video.stream(range(len(video)), size_for(video.size))
+        yield from map(TimedFrame, video.times.tolist(), pictures)
         return
-    with open_video(path) as (container, stream):
-        look: Look | None = None
+    with reading(path), open_video(path) as (container, stream):
+        slower, shown = _slowing(container, stream, fps), None
+
+        def converted(frame: VideoFrame) -> Pixels:
+            nonlocal shown
+            size, display = shown = shown or display_of(path, stream, frame)
+            return to_pixels(frame, size_for(size), display)
+
         last, damaged = 0.0, False
-        for time, frame in _timed(stream, _sound_frames(path, container, stream)):
-            if frame is None:
+        for time, _, pixels in timed_frames(path, container, stream, converted):
+            if pixels is None:
                 damaged = True
                 continue
             if damaged:
-                yield Damage(last, time)
-            look = look or look_of(path, stream, frame)
-            yield TimedFrame(
-                time, to_pixels(frame, size_for((look.height, look.width)), look.turns, look.hdr)
-            )
-            last, damaged = time, False
-        if look is None:
+                yield Damage(last, time * slower)
+            last, damaged = time * slower, False
+            yield TimedFrame(last, pixels)
+        if shown is None:
             raise UnreadableVideo(path, "it holds no frame that can be decoded")
         claimed = float((stream.duration or 0) * (stream.time_base or 0))
-        if damaged or (stream.frames and claimed > last + 2 and _is_short(stream, path)):
-            yield Damage(last, max(last, claimed))
+        if damaged or (stream.frames and claimed > last / slower + 2 and _is_short(stream, path)):
+            yield Damage(last, max(last, claimed * slower))
 
 
 def claimed_seconds(path: str, fps: float | None = None) -> float:
-    """What the header says, without reading on; 0 if it does not."""
-    if os.path.isdir(path):
+    """The length that the header states, without reading on; 0 if it states none."""
+    if is_sequence(path):
         return Video(path, fps).duration
-    with open_video(path) as (container, _):
-        return (container.duration or 0) / av.time_base
+    with open_video(path) as (container, stream):
+        return max(0, container.duration or 0) / av.time_base * _slowing(container, stream, fps)
+
+
+def is_sequence(path: str) -> bool:
+    """Whether this is a folder of frames or a TIFF stack, which FFmpeg does not read."""
+    return os.path.isdir(path) or is_picture_name(path)
+
+
+def timed_frames(
+    path: str, container: InputContainer, stream: VideoStream, convert: Callable[[VideoFrame], T]
+) -> Iterator[tuple[float, int | None, T | None]]:
+    """Yields the time and the timestamp of each frame with what `convert` makes of it, or None if damaged.
+
+    Frames lean on a damaged one up to the next key frame, and count as damaged too.
+    """
+
+    def frames() -> Iterator[tuple[int | None, T | None]]:
+        waiting = False
+        for number, item in enumerate(frames_or_damage(path, stream, packets(path, container, stream))):
+            if isinstance(item, UnreadableVideo):
+                waiting = True
+                yield None if number else stream.start_time, None
+            else:
+                waiting = item.is_corrupt or (waiting and not item.key_frame)
+                yield item.pts, None if waiting else convert(item)
+
+    ordered = sort_timestamps(frames(), reorder_depth(stream))
+    for time, (timestamp, frame) in clock_of(stream).timed((pair[0], pair) for pair in ordered):
+        yield time, timestamp, frame
+
+
+def _slowing(container: InputContainer, stream: VideoStream, fps: float | None) -> float:
+    if fps is None:
+        return 1.0
+    check_fps(fps)
+    return (assumed_fps(container, stream) or fps) / fps
 
 
 def _is_short(stream: VideoStream, path: str) -> bool:
     return not len(stream.index_entries) or lists_beyond_its_end(path, stream)
-
-
-def _sound_frames(path: str, container: InputContainer, stream: VideoStream) -> Iterator[VideoFrame | None]:
-    """None where something is damaged; what follows leans on it up to the next key frame, and is dropped."""
-    waiting = False
-    try:
-        for packet in chain(packets(path, container, stream), [None]):
-            try:
-                frames = stream.decode(packet)
-            except av.FFmpegError:
-                waiting = True
-                yield None
-                continue
-            for frame in frames:
-                waiting = frame.is_corrupt or (waiting and not frame.key_frame)
-                yield None if waiting else frame
-    except (av.FFmpegError, UnreadableVideo):  # the container itself cannot be followed further
-        yield None
-
-
-def _timed(
-    stream: VideoStream, frames: Iterator[VideoFrame | None]
-) -> Iterator[tuple[float, VideoFrame | None]]:
-    unit, step = float(stream.time_base or 0), 1 / float(stream.guessed_rate or 25)
-    held: deque[VideoFrame | None] = deque()
-    stamps: list[float] = []
-    origin, latest = None, -step
-
-    def release() -> tuple[float, VideoFrame | None]:
-        nonlocal origin
-        if (frame := held.popleft()) is None:
-            origin = float((stream.start_time or 0) * unit) if origin is None else origin
-            return 0.0, None
-        stamp = heapq.heappop(stamps)
-        origin = stamp if origin is None else origin
-        return max(0.0, stamp - origin), frame
-
-    shift = 0.0
-    for frame in frames:
-        if frame is not None:
-            stamp = latest + step if frame.pts is None else frame.pts * unit + shift
-            if stamp < latest - _JUMP_BACK and stamps:
-                shift, stamp = shift + latest + step - stamp, latest + step
-            latest = max(latest, stamp)
-            heapq.heappush(stamps, stamp)
-        held.append(frame)
-        if len(held) > _REORDERED_WITHIN:
-            yield release()
-    while held:
-        yield release()

@@ -1,18 +1,19 @@
 """Writing frames as an MP4 file that any player opens."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from fractions import Fraction
 from pathlib import Path
 
 import av
-from av.container import OutputContainer
 
+from kinema.errors import KinemaError
 from kinema.files import replacing
-from kinema.video.container import open_video
 from kinema.video.picture import Pixels
+from kinema.video.sound import sound_packets
 
 _TICK = Fraction(1, 90_000)
+_LONGEST_FRAME = 3600  # seconds; in MP4, a few frames in a row must fit into 2**31 ticks
 _BT601 = 6  # the matrix that the conversion below uses; untagged, players would guess by the size
 
 
@@ -28,6 +29,7 @@ def write_video(
     """`frames` are seconds and RGB pixels (H, W, 3), with even sides. `options` are x264's."""
     with (
         replacing(path) as scratch,
+        _writing(path),
         av.open(f"file:{scratch}", "w", "mp4") as container,
         ExitStack() as stack,
     ):
@@ -38,13 +40,13 @@ def write_video(
         stream.time_base = encoder.time_base = _TICK
         if comment:
             container.metadata["comment"] = comment
-        sound = _sound(stack, sound_from, container) if sound_from else iter(())
-        stamp, heard = -1, 0.0
-        for time, pixels in frames:
-            if stamp < 0:
+        sound = stack.enter_context(sound_packets(sound_from, container)) if sound_from else iter(())
+        timestamp, heard = -1, 0.0
+        for time, pixels in _without_long_gaps(frames):
+            if timestamp < 0:
                 encoder.height, encoder.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(format="yuv420p", threads=1)
-            frame.pts, frame.time_base = (stamp := max(stamp + 1, round(time / _TICK))), _TICK
+            frame.pts, frame.time_base = (timestamp := max(timestamp + 1, round(time / _TICK))), _TICK
             container.mux(_lasting(stream.encode(frame), rate))
             while heard < time - 1 and (
                 packet := next(sound, None)
@@ -63,24 +65,20 @@ def _lasting(packets: list[av.Packet], rate: Fraction) -> list[av.Packet]:
     return packets
 
 
-def _sound(stack: ExitStack, path: str, target: OutputContainer) -> Iterator[av.Packet]:
-    """The packets of a video's first sound track, if MP4 can hold it as it is, timed from its first frame."""
-    source, picture = stack.enter_context(open_video(path))
-    track = next(iter(source.streams.audio), None)
-    if (
-        track is None
-        or track.codec_context is None
-        or track.codec_context.codec.canonical_name not in ("aac", "mp3", "opus", "ac3")
-    ):
-        return iter(())
-    copy = target.add_stream_from_template(track)
-    origin = round((picture.start_time or 0) * (picture.time_base or 0) / (track.time_base or 1))
+def _without_long_gaps(frames: Iterable[tuple[float, Pixels]]) -> Iterator[tuple[float, Pixels]]:
+    """Repeats the frame before a gap that is longer than MP4 can hold."""
+    last = None
+    for frame in frames:
+        while last and frame[0] - last[0] > _LONGEST_FRAME:
+            yield (last := (last[0] + _LONGEST_FRAME, last[1]))
+        yield (last := frame)
 
-    def copied() -> Iterator[av.Packet]:
-        for packet in source.demux(track):
-            if packet.size and packet.pts is not None:
-                packet.pts = packet.dts = packet.pts - origin
-                packet.stream = copy
-                yield packet
 
-    return copied()
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except av.FFmpegError as error:
+        raise KinemaError(f"cannot write {path}: {error.strerror}") from None
+    except MemoryError:
+        raise KinemaError(f"cannot write {path}: not enough memory") from None
