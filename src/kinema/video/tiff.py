@@ -136,7 +136,7 @@ class Tiff:
         for number, page in enumerate(self.file.pages):
             if (page.shape, page.dtype) == (self.first.shape, self.first.dtype):
                 numbers.append(number)
-            elif not page.keyframe.is_reduced:
+            elif not page.aspage().is_reduced:
                 raise UnreadableVideo(self.path, f"page {number + 1} differs from the first in size or type")
         # Each page points to the next, and the last to 0. tifffile stops quietly where the chain breaks.
         self.file.filehandle.seek(self.file.pages.next_page_offset or 0)
