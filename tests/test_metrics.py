@@ -36,7 +36,7 @@ def test_measures_agree_with_torchmetrics_and_scipy(seed, videos, classes):
 
 def test_paired_intervals_cover_no_effect_and_find_a_large_one():
     rng, covered = np.random.default_rng(0), []
-    for _ in range(300):  # each seed and each video has a uniform of its own
+    for _ in range(300):  # each seed and each video has a luck of its own
         noise = rng.normal(0, 0.05, (3, 1)) + rng.normal(0, 0.2, 40) + rng.normal(0, 0.3, (3, 40))
         _, (low, high) = paired_difference(noise)
         covered.append(low <= 0 <= high)

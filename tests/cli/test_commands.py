@@ -39,7 +39,7 @@ def test_a_run_folder_holds_what_is_promised(trained):
         "report.html",
     } <= names
     config = json.loads((trained / "config.json").read_text())
-    assert config["format"] == 1
+    assert config["format"] == 2
     assert config["settings"]["ghost"]["probability"] == 0.2
     assert not config["settings"]["augment"]["flip"]
     epochs = [json.loads(line) for line in (trained / "metrics.jsonl").read_text().splitlines()]

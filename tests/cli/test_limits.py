@@ -45,7 +45,13 @@ def test_tables_and_classes(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("flag", "value"), [("views", "101x1"), ("size", "1025"), ("frames", "257"), ("devices", "65")]
+    ("flag", "value", "limit"),
+    [
+        ("views", "101x1", "with 1 to 100 clips"),
+        ("size", "1025", "less than or equal to 1024"),
+        ("frames", "257", "less than or equal to 256"),
+        ("devices", "65", "less than or equal to 64"),
+    ],
 )
-def test_settings(flag, value, tmp_path):
-    assert flag in capped("train", tmp_path, "--out", tmp_path / "run", f"--{flag}", value)
+def test_settings(flag, value, limit, tmp_path):
+    assert limit in capped("train", tmp_path, "--out", tmp_path / "run", f"--{flag}", value)

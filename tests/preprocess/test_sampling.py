@@ -7,8 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kinema.config.clip import ClipSettings, Sampling
-from kinema.preprocess.cropping import scoring_canvas, scoring_crops, training_canvas, training_crop
+from kinema.preprocess.cropping import scoring_canvas, scoring_crops
 from kinema.preprocess.sampling import FrameRange, View, choose_frames
+from kinema.training.cropping import training_canvas, training_crop
 
 
 def chosen(total, draw=None, fps=30, **settings):
@@ -67,7 +68,7 @@ def test_the_default_view_is_the_whole_frame_and_benchmarks_crop():
     assert scoring_canvas((240, 640), ClipSettings(size=112)) == (112, 112)
     settings = ClipSettings(fit="crop", full_side_crops=True)
     assert scoring_canvas((240, 320), settings) == (256, 341)
-    columns = torch.arange(341).expand(1, 3, 256, 341)
+    columns = np.broadcast_to(np.arange(341), (1, 3, 256, 341))
     assert [(int(view[0, 0, 0, 0]), view.shape[-1]) for view in scoring_crops(columns, settings)] == [
         (59, 224)
     ]

@@ -47,7 +47,9 @@ def test_400_classes_get_a_map_and_the_worst_pairs_by_name(trained, tmp_path):
         [f"class {n}" for n in range(400)], [s.name for s in samples], eye[predicted], eye[labels] > 0
     )
     selection = Selection(Audit(Dataset("", samples)), samples)
-    write_report(tmp_path / "a.html", "many", scores, selection, kinema.load(trained).scorer.reader, [], {})
+    write_report(
+        tmp_path / "a.html", "many", scores, selection, kinema.load(trained).predictor.reader, [], {}
+    )
     page = (tmp_path / "a.html").read_text(encoding="utf-8")
     assert '<td>class 7</td><td class="text">class 311</td><td>5&nbsp;of&nbsp;5' in page
     assert "data:image/png" in page

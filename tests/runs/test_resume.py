@@ -33,7 +33,7 @@ FLAGS = [
 
 
 def at_step(monkeypatch, number, action):
-    """Calls `action` with the train_step just before that step."""
+    """Calls `action` with the train step just before that step."""
     original = TrainStep.__call__
 
     def patched(train_step, batch, step, rate):

@@ -1,52 +1,59 @@
-"""uint8 clips → tempered logits, frame logits and an embedding: the part that is run or exported."""
+"""The torch engine: from uint8 clips to probabilities, logits and an embedding."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
 from kinema.augment.normalise import Normalise
+from kinema.inference.engine import Outputs, Placement
+from kinema.machine import Parallelism
+from kinema.models import build
 from kinema.models.base import VideoModel
+from kinema.models.weights import WithoutRandomStart, load_weights
 from kinema.runs.metadata import ModelMetadata
+from kinema.runs.tensors import read_tensors
 from kinema.runtime import Runtime
-
-
-class Outputs(NamedTuple):
-    probabilities: Tensor
-    logits: Tensor
-    """Already divided by τ."""
-    frame_logits: Tensor
-    """(B, steps, classes), likewise. Under a class token there is one step."""
-    embeddings: Tensor
-
-
-Engine = Callable[[Tensor], Outputs]
-"""Takes uint8 clips (B, T, 3, H, W) on the host, and answers there."""
-
-
-def probabilities_of(logits: Tensor, metadata: ModelMetadata) -> Tensor:
-    return torch.sigmoid(logits) if metadata.multi_label else torch.softmax(logits, -1)
+from kinema.video.picture import Pixels
 
 
 class Network(nn.Module):
+    """A model between its normalisation and its temperature. This is what is run, and what is exported."""
+
     def __init__(self, model: VideoModel, metadata: ModelMetadata) -> None:
         super().__init__()
-        self.normalise, self.model, self.metadata = Normalise(metadata.clip), model, metadata
+        self.normalise, self.model = Normalise(metadata.clip), model
+        self.temperature, self.multi_label = metadata.temperature, metadata.multi_label
 
-    def forward(self, clips: Tensor) -> Outputs:
+    def forward(self, clips: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Returns the fields of `Outputs`."""
         vectors = self.model.forward_features(self.normalise(clips)).float()
-        frame_logits = self.model.forward_head(vectors) / self.metadata.temperature
+        frame_logits = self.model.forward_head(vectors) / self.temperature
         logits = frame_logits.mean(1)
-        return Outputs(probabilities_of(logits, self.metadata), logits, frame_logits, vectors.mean(1))
+        probabilities = torch.sigmoid(logits) if self.multi_label else torch.softmax(logits, -1)
+        return probabilities, logits, frame_logits, vectors.mean(1)
 
 
-def torch_engine(model: VideoModel, metadata: ModelMetadata, runtime: Runtime) -> Engine:
-    network = Network(model, metadata).to(runtime.device)
+class TorchEngine:
+    def __init__(self, model: VideoModel, metadata: ModelMetadata, runtime: Runtime) -> None:
+        self.model, self.runtime = model, runtime
+        self.placement = Placement(
+            runtime.device.type, runtime.precision, Parallelism(runtime.threads, runtime.workers)
+        )
+        self._network = Network(model, metadata).to(runtime.device)
 
-    def run(clips: Tensor) -> Outputs:
-        network.eval()
-        with torch.no_grad(), runtime.autocast():
-            return Outputs(*(output.cpu() for output in network(runtime.to_device(clips))))
+    def __call__(self, clips: Pixels) -> Outputs:
+        self._network.eval()
+        with self.runtime.active(), torch.no_grad(), self.runtime.autocast():
+            outputs = self._network(self.runtime.to_device(torch.from_numpy(clips)))
+            return Outputs(*(output.float().cpu().numpy() for output in outputs))
 
-    return run
+
+def load_engine(path: Path, runtime: Runtime) -> tuple[TorchEngine, ModelMetadata]:
+    """Builds the model that a weights file describes, and leaves the caller's random stream as it was."""
+    weights, document = read_tensors(path)
+    metadata = ModelMetadata.from_document(document, path)
+    with torch.random.fork_rng(devices=[]), WithoutRandomStart():
+        model = build(metadata.clip, len(metadata.classes))
+    load_weights(model, weights, origin=str(path))
+    return TorchEngine(model.eval(), metadata, runtime), metadata

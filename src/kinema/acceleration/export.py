@@ -1,4 +1,4 @@
-"""One ONNX file that takes uint8 clips, and running such a file."""
+"""Writing a model as one ONNX file that takes uint8 clips, in float32 or in int8."""
 
 import copy
 import json
@@ -6,33 +6,27 @@ import logging
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
-from kinema.acceleration.engine import Engine, Network, Outputs
-from kinema.errors import KinemaError, first_line
-from kinema.formats import FORMAT, current
+from kinema.acceleration.engine import Network
+from kinema.inference.engine import Outputs
+from kinema.inference.onnx import INPUT
 from kinema.models.base import VideoModel
 from kinema.models.layers import ConvNorm
+from kinema.runs.checksum import seal, unsealed
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import HEADER
-from kinema.runtime import Runtime
-
-INPUT = "clips"
+from kinema.video.picture import Pixels
 
 
-def require(*modules: str) -> None:
-    if missing := [name for name in modules if not find_spec(name)]:
-        raise KinemaError(f"ONNX needs {' and '.join(missing)}: install Kinema with its `export` extra")
-
-
-def random_clips(metadata: ModelMetadata, count: int) -> Tensor:
+def random_clips(metadata: ModelMetadata, count: int) -> Pixels:
     clip = metadata.clip
-    return torch.randint(256, (count, clip.frames * clip.segment, 3, clip.size, clip.size), dtype=torch.uint8)
+    shape = count, clip.frames * clip.segment, 3, clip.size, clip.size
+    return np.random.default_rng(count).integers(256, size=shape, dtype=np.uint8)
 
 
 def write_onnx(model: VideoModel, metadata: ModelMetadata, path: Path) -> None:
@@ -42,33 +36,33 @@ def write_onnx(model: VideoModel, metadata: ModelMetadata, path: Path) -> None:
             layer.fold()
     with _quiet():
         program = torch.onnx.export(
-            network, (random_clips(metadata, 2),), input_names=[INPUT], output_names=Outputs._fields,
+            network, (torch.from_numpy(random_clips(metadata, 2)),),
+            input_names=[INPUT], output_names=Outputs._fields,
             dynamic_shapes=({0: torch.export.Dim.DYNAMIC},), opset_version=18, dynamo=True, verbose=False,
         )  # fmt: skip
     assert program is not None
     for node in program.model.graph.all_nodes():
         node.metadata_props.clear()  # stack traces, with this machine's paths
-    program.model.metadata_props.update(_metadata(metadata))
+    program.model.metadata_props.update(_properties(metadata))
     program.save(path, external_data=False)
+    seal(path)
 
 
-def _metadata(metadata: ModelMetadata) -> dict[str, str]:
+def _properties(metadata: ModelMetadata) -> dict[str, str]:
     # The file takes one size alone, so three crops have that size too.
     document = metadata.model_copy(update={"clip": metadata.clip.replace(full_side_crops=False)}).model_dump()
     plain = {"classes": metadata.classes} | {
         name: getattr(metadata.clip, name) for name in ("frames", "size", "sampling", "span", "fit")
     }
-    return {
-        name: json.dumps(value) for name, value in (plain | {HEADER: {"format": FORMAT, **document}}).items()
-    }
+    return {name: json.dumps(value) for name, value in (plain | {HEADER: unsealed(document)}).items()}
 
 
-def quantise(source: Path, target: Path, batches: Iterable[Tensor]) -> None:
-    """int8 weights and activations in the convolutions and matrix products, with ranges from `batches`."""
+def quantise(source: Path, target: Path, metadata: ModelMetadata, batches: Iterable[Pixels]) -> None:
+    """Makes the convolutions and matrix products int8, with ranges that are measured on `batches`."""
     import onnx
     from onnxruntime import quantization
 
-    feeds = ({INPUT: batch.contiguous().numpy()} for batch in batches)
+    feeds = ({INPUT: np.ascontiguousarray(batch)} for batch in batches)
 
     class Reader(quantization.CalibrationDataReader):
         def get_next(self) -> dict[str, Any] | None:
@@ -82,6 +76,10 @@ def quantise(source: Path, target: Path, batches: Iterable[Tensor]) -> None:
             reduce_range=True,  # 7-bit weights: without VNNI, 8 bits overflow, and the file may go anywhere
             extra_options={"ForceQuantizeNoInputCheck": True},
         )  # fmt: skip
+    quantised = onnx.load(target)
+    onnx.helper.set_model_props(quantised, _properties(metadata))
+    onnx.save(quantised, target)
+    seal(target)
 
 
 def _worth_quantising(graph: Any) -> list[str]:
@@ -102,36 +100,14 @@ def _worth_quantising(graph: Any) -> list[str]:
     return chosen
 
 
-def read_onnx(path: Path, runtime: Runtime) -> tuple[ModelMetadata, Engine]:
-    require("onnxruntime")
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = runtime.threads, 4
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # the decoders need the cores
-    usable = ["CUDAExecutionProvider"] * (runtime.device.type == "cuda") + ["CPUExecutionProvider"]
-    providers = [name for name in usable if name in onnxruntime.get_available_providers()]
-    try:
-        session = onnxruntime.InferenceSession(path, options, providers)
-        document = json.loads(session.get_modelmeta().custom_metadata_map.get(HEADER, "null"))
-    except Exception as error:  # onnxruntime's errors share no base class
-        raise KinemaError(
-            f"{path}: not an ONNX model, or a damaged one ({first_line(error)[-60:]})"
-        ) from None
-
-    def run(clips: Tensor) -> Outputs:
-        return Outputs(*map(torch.from_numpy, session.run(None, {INPUT: clips.contiguous().numpy()})))
-
-    return ModelMetadata.stored(current(document, path), path), run
-
-
 @contextmanager
 def _quiet() -> Iterator[None]:
     """The exporter and the quantiser talk about their own insides."""
+    before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             yield
     finally:
-        logging.disable(logging.NOTSET)
+        logging.disable(before)

@@ -2,7 +2,9 @@
 
 import json
 import os
+import sys
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ from kinema.cli import text
 from kinema.config.settings import Settings
 from kinema.config.timeline import TimelineSettings
 from kinema.errors import UsageError
+from kinema.outputs import output_path
 from kinema.progress import percent
 
 Given = dict[str, Any]
@@ -20,7 +23,7 @@ def _show(document: Any, as_json: bool, as_text: Callable[[Any], None]) -> None:
         (text.say_json if as_json else as_text)(document)
 
 
-def demo_command(out: str, as_json: bool, settings: Given) -> None:
+def demo_command(out: str, overwrite: bool, as_json: bool, settings: Given) -> None:
     from kinema.workflows.demo import demo
 
     def as_text(result: dict[str, Any]) -> None:
@@ -35,20 +38,22 @@ def demo_command(out: str, as_json: bool, settings: Given) -> None:
             "    kinema train my-clips --out my-run",
         )
 
-    _show(demo(Path(out), **settings), as_json, as_text)
+    _show(demo(Path(out), overwrite, **settings), as_json, as_text)
 
 
-def check_command(data: str, quick: bool, sheet: str | None, as_json: bool, settings: Given) -> int:
+def check_command(as_json: bool, settings: Given, **arguments: Any) -> int:
     from kinema.workflows.check import check
 
-    found = check(data, sheet=sheet, quick=quick, **settings)
+    found = check(**arguments, **settings)
     _show(found, as_json, text.say_check)
     return int(bool(found["missing"] or found["unreadable"] or found["duplicates"]))
 
 
-def train_command(data: str, out: str, resume: bool, as_json: bool, settings: Given) -> None:
+def train_command(data: str, out: str, resume: bool, overwrite: bool, as_json: bool, settings: Given) -> None:
     Settings.parse(settings)  # refuse a bad value before torch has loaded
     from kinema.workflows.train import run_training
+
+    folder = output_path(out, data)
 
     def as_text(scores: dict[str, Any]) -> None:
         text.say_scores(scores)
@@ -56,9 +61,9 @@ def train_command(data: str, out: str, resume: bool, as_json: bool, settings: Gi
             "{clips_per_second:.1f} clips a second for {train_seconds:.0f} s, "
             "{data_wait_seconds:.0f} s of it waiting for data"
         )
-        text.say("", "Trained at " + speed.format(**scores), f"The report is {Path(out, 'report.html')}")
+        text.say("", "Trained at " + speed.format(**scores), f"The report is {folder / 'report.html'}")
 
-    _show(run_training(data, out, settings, resume=resume), as_json, as_text)
+    _show(run_training(data, folder, settings, resume=resume, overwrite=overwrite), as_json, as_text)
 
 
 def evaluate_command(
@@ -66,6 +71,7 @@ def evaluate_command(
     fit_thresholds: bool,
     views: str | None,
     out: str | None,
+    overwrite: bool,
     as_json: bool,
     settings: Given,
     **arguments: Any,
@@ -83,7 +89,11 @@ def evaluate_command(
     else:
         own = {name: settings.get(name) for name in TimelineSettings.model_fields if name != "background"}
         _refuse("needs --timeline", fit_thresholds=fit_thresholds, **own)
-        _show(evaluate(**arguments, views=views, out=out, **settings), as_json, text.say_scores)
+        _show(
+            evaluate(**arguments, views=views, out=out, overwrite=overwrite, **settings),
+            as_json,
+            text.say_scores,
+        )
 
 
 def _refuse(reason: str, **flags: object) -> None:
@@ -100,27 +110,39 @@ def predict_command(
     timeline: bool,
     out: list[str],
     font: str | None,
+    fps: float | None,
+    overwrite: bool,
     as_json: bool,
     settings: Given,
 ) -> int:
-    from kinema.workflows.predict import predict, timelines, videos_in
+    from kinema.workflows.predict import embeddings_output, predict, videos_in
     from kinema.workflows.recognizer import load
 
     own = {name: settings.pop(name) for name in TimelineSettings.model_fields if name in settings}
-    videos, recognizer = videos_in(videos), load(model, **settings)
+    given, videos = videos, videos_in(videos)
     if timeline:
+        from kinema.inference.segments import Rules
+        from kinema.workflows.timelines import TimelineFiles, timelines
+
         _refuse("does not go with --timeline", views=views, embeddings=embeddings)
-        entries, as_text = timelines(recognizer, videos, out, font, **own), text.say_timeline
+        files, recognizer = TimelineFiles(out, model, given, videos, overwrite), load(model, **settings)
+        rules = Rules.of(recognizer.metadata, TimelineSettings.parse(own))
+        entries, as_text = timelines(recognizer, videos, files, rules, fps, font), text.say_timeline
     else:
         _refuse("needs --timeline", out=out, font=font, **own)
-        entries, as_text = predict(recognizer, videos, top, views, embeddings), text.say_predictions
+        vectors = embeddings_output(embeddings, model, given, overwrite) if embeddings else None
+        entries = predict(load(model, **settings), videos, top, views, fps, vectors)
+        as_text = text.say_predictions
     results = []
-    for entry in entries:
-        results.append(entry)
-        if not as_json:
-            as_text(entry)
-    if as_json:
-        text.say_json(results)
+    with closing(entries):  # so that what was found is saved, whatever stops the printing
+        try:
+            for entry in entries:
+                results.append(entry)
+                if not as_json:
+                    as_text(entry)
+        finally:
+            if as_json and (results or sys.exception() is None):
+                text.say_json(results)
     return int(len(results) < len(videos))
 
 
@@ -165,7 +187,9 @@ def compare_command(vary: list[str], as_json: bool, settings: Given, **arguments
         if "arms" in document:
             text.say_table(comparison.table(document), text_columns=(0, 5))
             text.say(
-                "", comparison.reading(document), f"The report is {Path(arguments['out'], 'report.html')}"
+                "",
+                comparison.reading(document),
+                f"The report is {output_path(arguments['out'], arguments['data']) / 'report.html'}",
             )
 
     varied = {key: values.split(",") for key, _, values in (item.partition("=") for item in vary)}
@@ -177,6 +201,8 @@ def compare_command(vary: list[str], as_json: bool, settings: Given, **arguments
 def import_command(as_json: bool, settings: Given, **arguments: Any) -> None:
     from kinema.workflows.importing import import_checkpoint
 
+    arguments["out"] = str(output_path(arguments["out"], arguments["file"]))
+    arguments.pop("overwrite")
     metadata = import_checkpoint(**arguments, **settings).metadata
     document = {"run": arguments["out"], "classes": len(metadata.classes), **metadata.clip.flat()}
     line = (

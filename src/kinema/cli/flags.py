@@ -18,6 +18,7 @@ from kinema.errors import UsageError
 _TRAINING = ModelSettings, TrainSettings, InputSettings, DataSettings, MachineSettings, ProcessSettings
 _DATA = "class folders, a table or list file, or a benchmark's folder"
 _MODEL = "a run folder, its model.safetensors or an exported .onnx file"
+_FPS = "frame rate of folders of numbered frames; by default the one given in training, or 30"
 _FOLDS = "cv_fold", "cv_folds"
 _SETTING = "setting "
 
@@ -59,6 +60,8 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
         )
         for argument, about in positional.items():
             own.add_argument(argument, metavar=argument.upper(), help=about)
+        if name not in ("models", "recipes"):
+            own.add_argument("--overwrite", action="store_true", help="replace a run or file that exists")
         own.add_argument("--json", dest="as_json", action="store_true", help="print one JSON document")
         return own
 
@@ -67,7 +70,7 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     own.add_settings(MachineSettings)
 
     own = command("check", "classes, counts, unreadable files and clips on both sides of a split", data=_DATA)
-    own.add_argument("--quick", action="store_true", help="read each video's index, not all its frames")
+    own.add_argument("--quick", action="store_true", help="in a large set, read only each video's index")
     own.add_argument("--sheet", metavar="FILE.html", help="write a page of clips as the model will see them")
     own.add_settings(*_TRAINING[:4])
 
@@ -95,7 +98,9 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     own.add_settings(TimelineSettings, without=("background",))
 
     own = command("predict", "label videos", "VIDEO...", model=_MODEL)
-    own.add_argument("videos", nargs="+", metavar="VIDEO", help="files, or folders to search")
+    own.add_argument(
+        "videos", nargs="+", metavar="VIDEO", help="files, also as a.mp4#t=3,6, or folders to search"
+    )
     own.add_argument("--top", type=int, default=5, metavar="K", help="classes to show for each video (5)")
     own.add_argument("--views", metavar="CLIPSxCROPS", help="such as 10x3; by default the model's own")
     own.add_argument("--embeddings", metavar="FILE.npz", help="write one vector for each video")
@@ -107,12 +112,14 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
         metavar="FILE",
         help="write the timeline as .csv, .json, .vtt or .mp4; {name} is the video's name; may be repeated",
     )
+    own.add_argument("--fps", type=float, help=_FPS)
     own.add_argument("--font", metavar="FILE", help="for the labels drawn on an .mp4")
     own.add_settings(TimelineSettings, MachineSettings)
 
     own = command("explain", "write a page of pictures that shows why", model="a run folder", video="a video")
     own.add_argument("--label", metavar="NAME", help="the class to explain; by default the predicted one")
     own.add_argument("--against", metavar="MODEL", help="a second model to show beside it")
+    own.add_argument("--fps", type=float, help=_FPS)
     own.add_argument("--out", metavar="FILE.html", help="by default VIDEO-explained.html in this folder")
     own.add_settings(MachineSettings)
 

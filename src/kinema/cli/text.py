@@ -36,7 +36,7 @@ def say_scores(scores: dict[str, Any]) -> None:
     if not scores["videos"]:
         return
     interval = " to ".join(map(percent, scores["top1_interval"] or ()))
-    say(f"Top-1 {percent(scores['top1'])} on {scores['videos']} videos (95% interval {interval})")
+    say(f"Top-1 {percent(scores['top1'])} on {scores['videos']} clips (95% interval {interval})")
     titles = {"top5": "Top-5", "map": "mAP", "ece": "ECE", "frame_accuracy": "Frame accuracy"}
     say(
         ", ".join(
@@ -44,12 +44,14 @@ def say_scores(scores: dict[str, Any]) -> None:
         ),
         "",
     )
-    classes = [(name, share) for name, share in scores["per_class"].items() if share is not None]
-    title = "Class"
+    title, classes = "Class", list(scores["per_class"].items())
     if len(classes) > _MOST_LINES:
-        title, classes = "Weakest classes", sorted(classes, key=lambda pair: pair[1])[:_MOST_LINES]
-    rows = [(name, scores["per_class_videos"][name], percent(share)) for name, share in classes]
-    say_table([(title, "Videos", "Accuracy"), *rows])
+        scored = [(name, recall) for name, recall in classes if recall is not None]
+        title, classes = "Weakest classes", sorted(scored, key=lambda pair: pair[1])[:_MOST_LINES]
+    rows = [(name, scores["per_class_videos"][name], percent(recall)) for name, recall in classes]
+    say_table([(title, "Clips", "Accuracy"), *rows])
+    unscored = [name for name, count in scores["per_class_videos"].items() if not count]
+    say_list("Classes without a held-out clip, of which the scores say nothing", unscored)
     say_reasons("Unreadable", scores["unreadable"])
     say_reasons("Left out", scores["left_out"])
 
@@ -74,7 +76,7 @@ def say_check(found: dict[str, Any]) -> None:
     rows = [(name, *(counts.get(name, 0) for counts in splits.values())) for name in found["classes"]]
     say_table([("Class", *splits), *rows, ("All", *(sum(counts.values()) for counts in splits.values()))])
     if held_out := found.get("planned_split", {}).get("val"):
-        say("", f"There is no val or test split, so training will hold out {sum(held_out.values())} videos.")
+        say("", f"There is no val or test split, so training will hold out {sum(held_out.values())} clips.")
     say_list("Missing", found["missing"])
     say_reasons("Unreadable", found["unreadable"])
     say_list("On both sides of the split", [" = ".join(pair) for pair in found["duplicates"]])
@@ -115,6 +117,7 @@ def say_events(scores: dict[str, Any]) -> None:
 
     say(f"{scores['videos']} recordings, {scores['hours'] * 60:.1f} minutes", "")
     table(scores)
+    say_reasons("Left out", scores["left_out"])
     if "fitted" in scores:
         say(
             "",
@@ -123,3 +126,4 @@ def say_events(scores: dict[str, Any]) -> None:
         )
         say("With them, on the recordings that they were fitted to, and so flattered:", "")
         table(scores["fitted"])
+        say("", f"The model with its earlier thresholds is kept as {scores['earlier_model']}")

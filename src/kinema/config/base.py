@@ -72,13 +72,18 @@ class Group(BaseModel):
 
     @classmethod
     def part_of(cls, whole: "Group") -> Self:
-        return cls.model_validate({name: getattr(whole, name) for name in cls.model_fields})
+        """Returns this group's part of larger settings. What was not set there stays unset."""
+        return cls.model_validate(
+            {name: getattr(whole, name) for name in cls.model_fields if name in whole.model_fields_set}
+        )
 
     def flat(self) -> dict[str, Any]:
         return dict(_flatten(self.model_dump(mode="json")))
 
     def replace(self, **changes: Any) -> Self:
-        return self.parse(self.flat() | self.dotted(changes))
+        return self.parse(
+            self.dotted(self.model_dump(mode="json", exclude_unset=True)) | self.dotted(changes)
+        )
 
 
 def _flatten(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

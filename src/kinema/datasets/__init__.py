@@ -1,4 +1,4 @@
-"""A folder, table, list or benchmark → one list of samples."""
+"""Reading a folder, table, list or benchmark as one list of samples."""
 
 import os
 import re
@@ -14,23 +14,36 @@ from kinema.datasets.gaps import background_samples
 from kinema.datasets.labels import named, read_class_file
 from kinema.datasets.lists import lists_in, read_lists
 from kinema.datasets.prepared import MARKER, read_prepared
-from kinema.datasets.sample import Dataset, Sample, class_key
+from kinema.datasets.sample import Dataset, Sample
 from kinema.datasets.tables import read_table
 from kinema.errors import KinemaError, UsageError, some, unknown
 from kinema.files import PathLike
+from kinema.names import class_key
 from kinema.video.names import is_video_name
 
 __all__ = ["Dataset", "Sample", "read_dataset"]
+_WITH_FOLDS = "UCF101", "HMDB51"
 _UCF101_GROUP = re.compile(r"v_[A-Za-z]+_g\d\d(?=_c\d\d)")
 
 
-def read_dataset(data: PathLike, settings: DataSettings) -> Dataset:
-    """Lists what `data` names. Opens no video, unless background is to be drawn from gaps."""
-    path = Path(data)
+def read_dataset(data: PathLike, settings: DataSettings, default_fold: int = 1) -> Dataset:
+    """Lists what `data` names. `default_fold` is the benchmark's split where the settings name none."""
+    path, fold = Path(data), settings.fold if "fold" in settings.model_fields_set else None
     try:
-        dataset = _read(path, settings)
+        dataset = _read(path, settings.model_copy(update={"fold": fold or default_fold}))
     except OSError as error:
         raise KinemaError(f"{error.filename or path}: {error.strerror}") from None
+    if fold not in (None, dataset.fold or 1):
+        held = (
+            f"holds only fold {dataset.fold}"
+            if dataset.fold
+            else "has no numbered splits, or does not say which"
+        )
+        raise UsageError(
+            f"fold = {fold}: {path} {held}; give the benchmark's own folder, or leave --fold out"
+        )
+    if settings.fps:
+        dataset.samples = [sample._replace(fps=settings.fps) for sample in dataset.samples]
     if settings.classes:
         _keep_listed(dataset, Path(settings.classes))
     if not dataset.samples:
@@ -59,6 +72,7 @@ def _read(path: Path, settings: DataSettings) -> Dataset:
     if (path / MARKER).is_file():
         return read_prepared(path)
     if benchmark := read_benchmark(path, settings):
+        benchmark.fold = settings.fold if benchmark.benchmark in _WITH_FOLDS else None
         return benchmark
     folders = read_folders(path)
     if (lists := lists_in(path)) and not any(sample.split for sample in folders.samples):
@@ -77,21 +91,28 @@ def _keep_listed(dataset: Dataset, class_file: Path) -> None:
 
 
 def _add_groups(dataset: Dataset, group_by: str | None) -> None:
+    """Gives samples their groups from their paths, and each group one spelling."""
     pattern = re.compile(group_by) if group_by else _UCF101_GROUP
-    matched = False
+    spellings: dict[str, str] = {}
+    missed, matched = [], False
     for number, sample in enumerate(dataset.samples):
-        if not group_by and (sample.group or "_g" not in sample.path):
-            continue
-        if match := pattern.search(
-            dataset.relative(sample.path) if group_by else os.path.basename(sample.path)
-        ):
-            matched = True
-            dataset.samples[number] = sample._replace(
-                group="/".join(filter(None, match.groups())) or match[0]
-            )
+        group = sample.group
+        if group_by or (not group and "_g" in sample.path):
+            name = dataset.relative(sample.path) if group_by else os.path.basename(sample.path)
+            if match := pattern.search(name):
+                group, matched = "/".join(filter(None, match.groups())) or match[0], True
+            if group_by and not group:
+                missed.append(name)
+        if group and (group := spellings.setdefault(class_key(group), group)) != sample.group:
+            dataset.samples[number] = sample._replace(group=group)
     if group_by and not matched:
         example = dataset.relative(dataset.samples[0].path)
         raise UsageError(f"group_by = {group_by!r} matches no path; they look like {example}")
+    if missed:
+        raise UsageError(
+            f"group_by = {group_by!r} does not match these paths, which could then fall on either side of "
+            f"the split: {some(dict.fromkeys(missed))}"
+        )
 
 
 def _unify_classes(dataset: Dataset) -> None:

@@ -1,145 +1,143 @@
-"""Opening a data set's videos: which are missing or unreadable, and which are the same footage."""
+"""Opening a data set's videos: which are missing or unreadable, and which footage each sample shows."""
 
-import hashlib
 import os
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple, TypeVar
 
 from kinema import machine
+from kinema.datasets.overlap import Copies, Footage, Recording
 from kinema.datasets.sample import Dataset, Sample
-from kinema.errors import UnreadableVideo, some
+from kinema.errors import UnreadableVideo
 from kinema.progress import track
+from kinema.sharding import ONE_PROCESS, ProcessGroup, sharded
 from kinema.video import Video
-from kinema.video.copies import Facts, find_copies
+from kinema.video.fingerprint import Fingerprint, fingerprint_of
+from kinema.video.picture import Size
 
-Known = Mapping[str, Facts]
+Value = TypeVar("Value")
+Depth = Literal["index", "fingerprint", "every frame"]
+"""How far each video is read. Fingerprints take every frame too, but leave damage to those who meet it."""
+_OVERRUN_SECONDS, _OVERRUN_FRACTION = 2, 0.1  # annotations often end a little after their recording
+
+
+class VideoInfo(NamedTuple):
+    """What is kept of each video of a large set."""
+
+    digest: str
+    duration: float
+    fps: float
+    size: Size
+    codec: str
+
+    @property
+    def pixels(self) -> float:
+        return self.duration * self.fps * self.size[0] * self.size[1]
+
+
+Known = Mapping[str, VideoInfo]
 """What an earlier audit found, by relative path."""
 
 
 @dataclass
 class Audit:
     dataset: Dataset
-    facts: dict[str, Facts] = field(default_factory=dict)
+    videos: dict[str, VideoInfo] = field(default_factory=dict)
+    fingerprints: dict[str, Fingerprint] = field(default_factory=dict)
     readable: list[Sample] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)
-    """Reasons, by the sample's name."""
-
-    def identity(self, sample: Sample) -> str:
-        """The same for the same footage, under any name and in any data set."""
-        return hashlib.sha1((self.facts[sample.path].digest + sample.span).encode()).hexdigest()[:12]
+    """The reasons, by the sample's name."""
 
     def seconds(self, sample: Sample) -> float:
-        duration = self.facts[sample.path].duration
+        duration = self.videos[sample.path].duration
         return min(sample.end or duration, duration) - (sample.start or 0)
 
-    def copies(self) -> list[tuple[Sample, Sample]]:
-        """Pairs of samples that show the same footage: overlapping spans of one video or of its copies."""
-        by_path = defaultdict(list)
-        for sample in self.readable:
-            by_path[sample.path].append(sample)
-        pairs = []
-        for paths in find_copies({path: self.facts[path] for path in by_path}):
-            spans = sorted((sample for path in paths for sample in by_path[path]), key=lambda s: s.start or 0)
-            reaching: dict[str | None, Sample] = {}  # in each split, the span that ends last so far
-            for sample in spans:
-                start = sample.start or 0
-                pairs += [
-                    (earlier, sample) for earlier in reaching.values() if self._end(earlier) > start + 1e-6
-                ]
-                if sample.split not in reaching or self._end(sample) > self._end(reaching[sample.split]):
-                    reaching[sample.split] = sample
-        return pairs
-
-    def _end(self, sample: Sample) -> float:
-        return (sample.start or 0) + self.seconds(sample)
-
-    def warnings(self) -> Iterator[str]:
-        """Ways in which a model could score well on this data without learning the actions."""
-        if self.dataset.unlabelled:
-            yield (
-                f"{len(self.dataset.unlabelled)} videos have no class and are not used: "
-                f"{some(self.dataset.unlabelled, 3)}"
-            )
-        facts = self.facts
-        traits: dict[str, Callable[[Sample], Hashable]] = {
-            "resolution": lambda s: "{1}x{0}".format(*facts[s.path].size),
-            "source": lambda s: f"{facts[s.path].codec} at {facts[s.path].fps:.0f} frames a second",
-            "source, the group or recording": lambda s: s.group or s.path,
+    def footage(self, samples: Iterable[Sample]) -> dict[Sample, Footage]:
+        return {
+            sample: Footage(self._recording(sample.path), start, start + self.seconds(sample))
+            for sample in samples
+            for start in [sample.start or 0]
         }
-        for trait, value_of in traits.items():
-            if tied := list(_tied_classes(self.readable, value_of)):
-                yield (
-                    f"a class is tied to one {trait}, which a model can learn in place of "
-                    f"the action: {some(tied, 3)}"
-                )
-        sides = defaultdict(set)
-        for sample in self.dataset.samples:
-            sides[sample.group or (sample.span and sample.path)].add(sample.split == "train")
-        if shared := [group for group, found in sides.items() if group and len(found) > 1]:
-            yield (
-                "groups or recordings lie on both sides of the split, which flatters "
-                f"scores: {some(shared, 3)}"
-            )
 
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(map(self._recording, self.videos))
 
-def _tied_classes(samples: list[Sample], value_of: Callable[[Sample], Hashable]) -> Iterator[str]:
-    """Classes that nearly always have a value which the other classes nearly never have."""
-    overall = Counter(map(value_of, samples))
-    by_class: dict[str, Counter[Hashable]] = defaultdict(Counter)
-    for sample in samples:
-        for label in sample.labels:
-            by_class[label][value_of(sample)] += 1
-    for label, values in by_class.items():
-        ((value, count),) = values.most_common(1)
-        others = len(samples) - values.total()
-        if (
-            count >= max(3, 0.9 * values.total())
-            and others
-            and overall[value] - count <= min(0.1 * others, count / 4)
-        ):
-            yield f"{label} ({value})"
+    def overlaps(
+        self, samples: Sequence[Sample], others: Sequence[Sample] | None = None
+    ) -> dict[Sample, Sample]:
+        """Pairs each sample with one of the others that shows the same footage, or with an earlier one."""
+        own, theirs = self.footage(samples), None if others is None else self.footage(others)
+        found = self.copies.overlaps(list(own.values()), None if theirs is None else list(theirs.values()))
+        first, second = list(own), list(own if theirs is None else theirs)
+        return {first[number]: second[other] for number, other in found.items()}
+
+    def _recording(self, path: str) -> Recording:
+        return Recording(self.videos[path].digest, self.videos[path].duration, self.fingerprints.get(path))
 
 
 def audit(
     dataset: Dataset,
     samples: list[Sample] | None = None,
     *,
-    thorough: bool = False,
+    depth: Depth = "fingerprint",
     known: Known | None = None,
+    group: ProcessGroup = ONE_PROCESS,
 ) -> Audit:
-    """Reads each video's index; with `thorough`, decodes every frame too.
+    """Opens the videos of the samples, by default all of the data set's, sharing the work within the group.
 
-    A `known` video that has gone bad since keeps its place, so that a run can be resumed past it.
+    A `known` video keeps its samples even if it has gone bad since, so that a run can be resumed past it.
     """
     samples = dataset.samples if samples is None else samples
-    result = Audit(dataset)
-    present: list[str] = []
-    for path in dict.fromkeys(sample.path for sample in samples):
-        (present if os.path.exists(path) else result.missing).append(path)
+    result, known = Audit(dataset), known or {}
+    present = []
+    for path, sample in {sample.path: sample for sample in samples}.items():
+        if os.path.exists(path):
+            present.append(sample)
+        else:
+            result.missing.append(path)
 
-    def probe(path: str) -> Facts | str:
+    def probe(sample: Sample) -> tuple[VideoInfo | str, Fingerprint | None]:
+        info = known.get(dataset.relative(sample.path))
         try:
-            video = Video(path)
-            if thorough:
-                for _ in video.stream(range(len(video)), (16, 16)):
-                    pass
-            return Facts.of(video)
+            video = Video(sample.path, sample.fps)
+            info = VideoInfo(video.index.digest, video.duration, video.fps, video.size, video.index.codec)
+            return info, None if depth == "index" else fingerprint_of(video)
         except UnreadableVideo as error:
-            return (known or {}).get(dataset.relative(path), error.reason)
+            return info if info and depth != "every frame" else error.reason, None
 
-    probes = track(machine.parallel_map(probe, present, machine.cores()), "Checking videos", len(present))
-    outcomes = dict(zip(present, probes, strict=True))
+    outcomes = dict(zip((s.path for s in present), _each(probe, present, group), strict=True))
     for sample in samples:
-        outcome = outcomes.get(sample.path)
-        if isinstance(outcome, str):
-            result.unreadable[sample.name] = outcome
-        elif outcome and (sample.start or 0) >= outcome.duration:
-            result.unreadable[sample.name] = (
-                f"the span starts after the video's end at {outcome.duration:.2f} s"
-            )
-        elif outcome:
-            result.facts[sample.path] = outcome
+        info, fingerprint = outcomes.get(sample.path, (None, None))
+        if isinstance(info, str):
+            result.unreadable[sample.name] = info
+        elif info and (problem := _beyond_the_end(sample, info, dataset.relative(sample.path) in known)):
+            result.unreadable[sample.name] = problem
+        elif info:
+            result.videos[sample.path] = info
             result.readable.append(sample)
+            if fingerprint:
+                result.fingerprints[sample.path] = fingerprint
     return result
+
+
+def _each(work: Callable[[Sample], Value], samples: list[Sample], group: ProcessGroup) -> list[Value]:
+    def over(shard: Sequence[Sample]) -> list[Value]:
+        workers = max(1, machine.cores() // min(group.processes, machine.local_processes()))
+        return list(track(machine.parallel_map(work, shard, workers), "Checking videos", len(shard)))
+
+    return sharded(over, samples, group)
+
+
+def _beyond_the_end(sample: Sample, video: VideoInfo, accepted_before: bool) -> str | None:
+    if (sample.start or 0) >= video.duration:
+        return f"the span starts after the video's end at {video.duration:.2f} s"
+    overrun = (sample.end or 0) - video.duration
+    if overrun > max(_OVERRUN_SECONDS, _OVERRUN_FRACTION * video.duration) and not accepted_before:
+        return (
+            f"the span ends at {sample.end:g} s, but the video at {video.duration:.2f} s; "
+            "are the times frames or milliseconds?"
+        )
+    return None

@@ -27,7 +27,7 @@ def background_samples(samples: list[Sample], label: str) -> list[Sample]:
     found = []
     for path, spans in recordings.items():
         try:
-            pieces = list(_pieces(spans, Video(path).duration, length))
+            pieces = list(_pieces(spans, Video(path, spans[0].fps).duration, length))
         except UnreadableVideo:
             continue  # named when its spans are checked
         for number in np.linspace(0, len(pieces) - 1, min(len(pieces), MOST_PER_SPAN * len(spans))):

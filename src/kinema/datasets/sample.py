@@ -1,13 +1,12 @@
 """The one form that every folder, table and benchmark is read into."""
 
 import os
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import NamedTuple
 
 from kinema.files import csv_text
+from kinema.names import class_key as class_key
 
 SPLITS = ("train", "val", "test")
 _SPLIT_NAMES = {
@@ -19,12 +18,6 @@ _SPLIT_NAMES = {
 
 def split_named(name: str) -> str | None:
     return _SPLIT_NAMES.get(name.strip().lower())
-
-
-@cache
-def class_key(name: str) -> str:
-    """Equal for spellings of one class: letter case, spacing, Unicode form and a full stop do not count."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removesuffix(".")
 
 
 class Sample(NamedTuple):
@@ -58,12 +51,19 @@ class Dataset:
     unlabelled: list[str] = field(default_factory=list)
     """Videos outside any class folder, or listed by a benchmark without a class."""
     from_folders: bool = False
+    fold: int | None = None
+    """Which of a benchmark's official splits this is, where it has several."""
     passed_over: list[str] = field(default_factory=list)
     """Files in the data's folders that are neither videos nor frames, and were not read."""
     empty_classes: list[str] = field(default_factory=list)
     """Class folders that hold no video."""
     columns: dict[str, str | None] = field(default_factory=dict)
     """For a table, the role of each heading; None for a column that was not used."""
+
+    @property
+    def protocol(self) -> str | None:
+        """Names the benchmark's official split, such as UCF101/2; other data has none."""
+        return self.benchmark and f"{self.benchmark}/{self.fold or 1}"
 
     def relative(self, name: str) -> str:
         return name.removeprefix(os.path.join(self.root, "")).replace(os.sep, "/")

@@ -1,39 +1,54 @@
-"""Deciding which clips train and which are scored, so that no score comes from a clip that was trained on."""
+"""Deciding which clips train and which are scored, so that no score comes from training footage."""
 
 import statistics
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from kinema.config.data import DataSettings
-from kinema.datasets.audit import Audit, Known, audit
+from kinema.datasets.audit import Audit, Depth, Known, audit
 from kinema.datasets.sample import Dataset, Sample, held_out_split
-from kinema.datasets.split import assign_folds, related
+from kinema.datasets.seen import BEHIND_THE_WEIGHTS, REASONS, SeenFootage, Use
+from kinema.datasets.shortcuts import shortcuts, unused
+from kinema.datasets.split import with_val
 from kinema.errors import KinemaError, UsageError, some
 from kinema.progress import log
-from kinema.video.names import stem
+from kinema.sharding import ONE_PROCESS, ProcessGroup
 
 _MOST_NAMED = 20
 
 
 @dataclass
 class Selection:
+    """The samples that are in use, each with its split, and those that were left out."""
+
     audit: Audit
     samples: list[Sample]
-    """Those in use, each with its split."""
     left_out: dict[Sample, str] = field(default_factory=dict)
-    """Readable, but not to be scored; with the reason."""
+    """The samples that are readable but must not be scored, each with the reason."""
+
+    @property
+    def dataset(self) -> Dataset:
+        return self.audit.dataset
 
     def of(self, split: str | None) -> list[Sample]:
         return [sample for sample in self.samples if sample.split == split]
 
-    def median_seconds(self) -> float:
-        return statistics.median(map(self.audit.seconds, self.of("train")))
+    def median_seconds(self) -> tuple[float, float]:
+        """Returns the median length of all training clips, and that of the class with the shortest."""
+        by_class = defaultdict(list)
+        for sample in self.of("train"):
+            for label in sample.labels:
+                by_class[label].append(self.audit.seconds(sample))
+        overall = statistics.median(map(self.audit.seconds, self.of("train")))
+        return overall, min(map(statistics.median, by_class.values()), default=overall)
 
     def unreadable(self) -> dict[str, str]:
         return dict.fromkeys(self.audit.missing, "no such file") | self.audit.unreadable
 
-    def leave_out(self, reasons: dict[Sample, str]) -> None:
-        warn_each([f"left out of the scores: {sample.name}: {reason}" for sample, reason in reasons.items()])
+    def leave_out(self, reasons: Mapping[Sample, str], *, warn: bool = True) -> None:
+        if warn:
+            warn_each([f"left out of the scores: {sample.name}: {why}" for sample, why in reasons.items()])
         self.left_out |= reasons
         self.samples = [sample for sample in self.samples if sample not in reasons]
 
@@ -53,66 +68,61 @@ def stop_if_too_many(unreadable: Collection[str], videos: int) -> None:
         )
 
 
-def opened(dataset: Dataset, samples: list[Sample], known: Known | None = None) -> Selection:
-    found = audit(dataset, samples, known=known)
+def open_samples(
+    dataset: Dataset,
+    samples: list[Sample],
+    depth: Depth = "fingerprint",
+    known: Known | None = None,
+    group: ProcessGroup = ONE_PROCESS,
+) -> Selection:
+    """Selects the readable ones of the samples, and names the others."""
+    for warning in unused(dataset):
+        log.warning(warning)
+    found = audit(dataset, samples, depth=depth, known=known, group=group)
     warn_each([f"skipped {name}: {reason}" for name, reason in found.unreadable.items()])
     if found.missing:
         log.warning(f"{len(found.missing)} listed videos are missing: {some(found.missing)}")
     return Selection(found, found.readable)
 
 
-def crossing(copies: list[tuple[Sample, Sample]]) -> list[tuple[Sample, Sample]]:
-    """The pairs that lie on two sides of a split, the side that is scored last."""
-    rank = {None: 0, "train": 0, "val": 1, "test": 2}
-    return [(a, b) if rank[a.split] < rank[b.split] else (b, a) for a, b in copies if a.split != b.split]
+def official_protocol(dataset: Dataset, settings: DataSettings) -> str | None:
+    """Names the benchmark's official split, unless the settings make another."""
+    return None if settings.cv_fold or not held_out_split(dataset.samples) else dataset.protocol
 
 
 def for_training(
-    dataset: Dataset, settings: DataSettings, seen: Collection[str] = (), known: Known | None = None
+    dataset: Dataset,
+    settings: DataSettings,
+    inherited: SeenFootage | None = None,
+    group: ProcessGroup = ONE_PROCESS,
 ) -> Selection:
-    """`seen` holds the identities of clips that the starting weights were trained on."""
-    selection = opened(dataset, dataset.samples, known)
-    found = selection.audit
+    """Splits the data if it has no split, and leaves out of the scores what the model will have seen.
+
+    `inherited` is the footage that the starting weights were trained on.
+    """
+    selection = open_samples(dataset, dataset.samples, group=group)
+    found, protocol = selection.audit, official_protocol(dataset, settings)
     # Parts of a benchmark have always left the web, so there only what is present counts.
     absent = len(found.missing) if dataset.benchmark else 0
     stop_if_too_many(found.unreadable if absent else selection.unreadable(), len(dataset.samples) - absent)
-    for warning in found.warnings():
+    for warning in shortcuts(found):
         log.warning(warning)
-    copies = found.copies()
     if settings.cv_fold or not held_out_split(dataset.samples):
-        selection.samples = with_val(dataset, selection.samples, copies, settings)
-        split_of = {sample.name: sample for sample in selection.samples}
-        copies = [(split_of[a.name], split_of[b.name]) for a, b in copies]
-    leaks = {
-        late: f"the same footage as {early.name}"
-        for early, late in crossing(copies)
-        if early.split == "train"
-    }
-    if dataset.benchmark:
-        warn_each(
-            [f"kept, as the benchmark has it: {sample.name} is {reason}" for sample, reason in leaks.items()]
-        )
-    else:
-        familiar = [s for s in selection.samples if s.split != "train" and found.identity(s) in seen]
-        selection.leave_out(dict.fromkeys(familiar, "the starting model was trained on it") | leaks)
-    _check_classes(dataset, selection.of("train"), settings)
+        selection.samples = with_val(found, settings)
+    held_out = [sample for sample in selection.samples if sample.split != "train"]
+    copies = found.overlaps(held_out, selection.of("train"))
+    leaks = {late: f"the same footage as {early.name}" for late, early in copies.items()}
+    if protocol:
+        warn_each([f"kept, as the benchmark has it: {sample.name} is {why}" for sample, why in leaks.items()])
+    known = (inherited or SeenFootage()).recognising(found.footage(selection.samples), protocol)
+    uses = known.uses_of(found.footage(held_out), BEHIND_THE_WEIGHTS, protocol)
+    selection.leave_out({sample: REASONS[use] for sample, use in uses.items()} | ({} if protocol else leaks))
+    _check_classes(selection, settings)
     return selection
 
 
-def with_val(
-    dataset: Dataset, samples: list[Sample], copies: list[tuple[Sample, Sample]], settings: DataSettings
-) -> list[Sample]:
-    fold = (settings.cv_fold or 1) - 1
-    if fold >= settings.cv_folds:
-        raise UsageError(f"cv_fold = {settings.cv_fold}: there are {settings.cv_folds} folds (--cv-folds)")
-    pool = [sample for sample in samples if sample.split != "test"]
-    names = [stem(dataset.relative(sample.path)) + sample.span for sample in pool]  # as after `prepare`
-    folds = assign_folds(pool, names, related(pool, copies), settings.cv_folds)
-    pool = [s._replace(split="val" if own == fold else "train") for s, own in zip(pool, folds, strict=True)]
-    return pool + [sample for sample in samples if sample.split == "test"]
-
-
-def _check_classes(dataset: Dataset, training: list[Sample], settings: DataSettings) -> None:
+def _check_classes(selection: Selection, settings: DataSettings) -> None:
+    dataset, training = selection.dataset, selection.of("train")
     if not training:
         raise KinemaError(f"{dataset.root}: there is no readable video to train on")
     trained = {label for sample in training for label in sample.labels}
@@ -130,32 +140,44 @@ def _check_classes(dataset: Dataset, training: list[Sample], settings: DataSetti
 
 
 def for_scoring(
-    dataset: Dataset, split: str | None, trained: Collection[str], leaked: Collection[str]
+    dataset: Dataset,
+    split: str | None,
+    seen: SeenFootage,
+    *,
+    uses: Collection[Use] = BEHIND_THE_WEIGHTS,
+    whole_recordings: bool = False,
+    group: ProcessGroup = ONE_PROCESS,
 ) -> Selection:
-    """The clips of one split, less those that the model was trained on unless `train` is asked for.
+    """Selects the clips of one split, less those that the model has seen, unless `train` is asked for.
 
-    Data without a split of its own is divided by the model's memory: what it was trained on, and the rest.
+    Data without a split of its own is divided into what the model was trained on, and the rest.
+    With `whole_recordings`, a clip is left out if the model has seen any part of its recording.
     """
     given = held_out_split(dataset.samples)
     wanted = split or given or "val"
     samples = dataset.of(wanted) if given or wanted == "test" else dataset.samples
     if not samples:
         raise KinemaError(f"{dataset.root}: there is no {wanted} split")
-    selection = opened(dataset, samples)
-    identity = selection.audit.identity
-    own = [sample for sample in selection.samples if identity(sample) in trained]
-    if own and not given:
-        selection.samples = (
-            own if wanted == "train" else [s for s in selection.samples if identity(s) not in trained]
-        )
-        if wanted != "train":
-            log.info(f"{len(own)} videos are not scored, as the model was trained on them")
-    if wanted != "train" and not dataset.benchmark:
-        known = [s for s in selection.samples if identity(s) in trained or identity(s) in leaked]
-        selection.leave_out(dict.fromkeys(known, "the model was trained on the same footage"))
+    selection = open_samples(dataset, samples, "fingerprint" if seen else "index", group=group)
+    found = selection.audit
+    # Format 1 knows its clips only by their hashes, so those of any split help to tell their intervals.
+    listed = [sample for sample in dataset.samples if sample.path in found.videos]
+    seen = seen.recognising(found.footage(listed), dataset.protocol)
+    scope = {s: Sample(s.path) if whole_recordings else s for s in selection.samples}
+    asked = [use for use in uses if not (use == "epoch" and split == "val" and given)]
+    by_scope = seen.uses_of(found.footage(scope.values()), asked, dataset.protocol)
+    familiar = {sample: by_scope[scoped] for sample, scoped in scope.items() if scoped in by_scope}
+    if wanted == "train":
+        own = [sample for sample in selection.samples if familiar.get(sample) == "training"]
+        selection.samples = own if own and not given else selection.samples
+    elif "epoch" in familiar.values() and wanted == "val" and dataset.of("test"):
+        log.info("The model's epoch was chosen on val, so test is scored; --split val scores val")
+        return for_scoring(dataset, "test", seen, uses=uses, whole_recordings=whole_recordings, group=group)
+    elif familiar:
+        selection.leave_out({sample: REASONS[use] for sample, use in familiar.items()}, warn=bool(given))
+        log.info(f"{len(familiar)} clips are not scored, as the model has seen their footage")
     if not selection.samples:
-        raise KinemaError(
-            f"{dataset.root}: no readable video is left to score; --split train "
-            "scores those that were trained on"
-        )
+        reasons = " and ".join(dict.fromkeys(selection.left_out.values())) or "none can be read"
+        advice = "; give other recordings, or ask for these with --split train" if selection.left_out else ""
+        raise KinemaError(f"{dataset.root}: no video is left to score, as {reasons}{advice}")
     return selection

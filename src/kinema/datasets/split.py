@@ -6,31 +6,55 @@ from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
 
+from kinema.config.data import DataSettings
+from kinema.datasets.audit import Audit
 from kinema.datasets.sample import Sample
+from kinema.errors import UsageError
+from kinema.video.names import stem
 
 
-def related(samples: Sequence[Sample], copies: Iterable[tuple[Sample, Sample]] = ()) -> list[list[int]]:
-    """The samples' numbers, in sets joined by a group, a recording or being copies."""
-    leader: dict[Hashable, Hashable] = {}
+def with_val(audit: Audit, settings: DataSettings) -> list[Sample]:
+    """Returns the readable samples, with one fold of all but the test split as val and the rest as train."""
+    fold = (settings.cv_fold or 1) - 1
+    if fold >= settings.cv_folds:
+        raise UsageError(f"cv_fold = {settings.cv_fold}: there are {settings.cv_folds} folds (--cv-folds)")
+    pool = [sample for sample in audit.readable if sample.split != "test"]
+    folds = folds_of(audit, pool, settings.cv_folds)
+    pool = [s._replace(split="val" if own == fold else "train") for s, own in zip(pool, folds, strict=True)]
+    return pool + [sample for sample in audit.readable if sample.split == "test"]
 
-    def find(key: Hashable) -> Hashable:
-        while (above := leader.setdefault(key, key)) != key:
-            leader[key], key = leader[above], above
-        return key
 
-    links = [(sample.path, ("group", sample.group)) for sample in samples if sample.group]
-    for one, other in [*links, *((first.path, second.path) for first, second in copies)]:
-        leader[find(one)] = find(other)
+def folds_of(audit: Audit, samples: Sequence[Sample], folds: int) -> list[int]:
+    """Returns each sample's fold, keeping together a group, a recording and its copies."""
+    links: list[tuple[Hashable, Hashable]] = [
+        (("digest", a), ("digest", b)) for a, b in audit.copies.linked()
+    ]
+    for path, video in audit.videos.items():
+        # A folder of frames beside the video of the same name was extracted from it.
+        links += [(path, ("digest", video.digest)), (path, ("name", stem(path)))]
+    names = [stem(audit.dataset.relative(sample.path)) + sample.span for sample in samples]  # as if prepared
+    return assign_folds(samples, names, related(samples, links), folds)
+
+
+def related(samples: Sequence[Sample], links: Iterable[tuple[Hashable, Hashable]] = ()) -> list[list[int]]:
+    """Returns the samples' numbers, in sets that are joined by a path, a group or links between paths."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    joined = DisjointSet(sample.path for sample in samples)
+    for one, other in [*links, *((s.path, ("group", s.group)) for s in samples if s.group)]:
+        joined.add(one)
+        joined.add(other)
+        joined.merge(one, other)
     sets = defaultdict(list)
     for number, sample in enumerate(samples):
-        sets[find(sample.path)].append(number)
+        sets[joined[sample.path]].append(number)
     return list(sets.values())
 
 
 def assign_folds(
     samples: Sequence[Sample], names: Sequence[str], sets: list[list[int]], folds: int
 ) -> list[int]:
-    """Each sample's fold, from 0. It follows from the names alone, never from a seed or the listing's order.
+    """Returns each sample's fold, from 0. It follows from the names, never from a seed or their order.
 
     Large sets go first, each to the fold that lacks its classes most. A class that lies in one set
     alone cannot be both learnt and scored: that set is in no fold (-1) and always trains.

@@ -1,4 +1,4 @@
-"""A table of scores and labels → measures."""
+"""A table of scores and labels, and the metrics that follow from it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 CALIBRATION_BINS = 15
 EVENT_OVERLAP = 0.2
 """The least intersection over union, in time, at which a found event is a true one."""
-_Z95 = 1.959964
 
 
 @dataclass
@@ -30,8 +29,13 @@ class Scores:
         return self.probabilities.argmax(1)
 
     @property
-    def right(self) -> NDArray[np.bool_]:
+    def best_is_a_label(self) -> NDArray[np.bool_]:
         return self.labels[np.arange(len(self.videos)), self.predicted]
+
+    @property
+    def right(self) -> NDArray[np.bool_]:
+        """Whether each prediction is right. With several classes, they must be exactly its labels."""
+        return np.all(self.chosen() == self.labels, 1) if self.multi_label else self.best_is_a_label
 
     def chosen(self) -> NDArray[np.bool_]:
         """The classes that the model gives each video."""
@@ -46,7 +50,7 @@ class Scores:
 
     def calibration(self) -> list[tuple[int, float, float]]:
         """Count, mean confidence and accuracy of each of the equal bins that is not empty."""
-        confidence, right = self.probabilities.max(1).astype(float), self.right
+        confidence, right = self.probabilities.max(1).astype(float), self.best_is_a_label
         bins = np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
         masks = (bins == number for number in np.unique(bins))
         return [
@@ -56,12 +60,13 @@ class Scores:
     def confusion(self) -> NDArray[np.int64]:
         """Counts by label (row) and prediction (column). Of several labels, a predicted one counts."""
         counts = np.zeros((len(self.classes),) * 2, np.int64)
-        truth, labelled = np.where(self.right, self.predicted, self.labels.argmax(1)), self.labels.any(1)
+        truth = np.where(self.best_is_a_label, self.predicted, self.labels.argmax(1))
+        labelled = self.labels.any(1) & self.chosen().any(1)
         np.add.at(counts, (truth[labelled], self.predicted[labelled]), 1)
         return counts
 
     def summary(self) -> dict[str, Any]:
-        """The commands' JSON document. A measure that does not apply is None."""
+        """The commands' JSON document. A metric that does not apply is None."""
         top1, chosen = self.top(1), self.chosen()
         hits, present = (chosen & self.labels).sum(0), self.labels.sum(0)
         precisions = [
@@ -70,14 +75,14 @@ class Scores:
         gaps = sum(count * abs(confidence - accuracy) for count, confidence, accuracy in self.calibration())
         return {
             "videos": len(self.videos),
-            "top1": _share(top1.sum(), len(top1)),
+            "top1": _fraction(top1.sum(), len(top1)),
             "top1_interval": wilson_interval(int(top1.sum()), len(top1)) if len(top1) else None,
-            "top5": _share(self.top(5).sum(), len(top1)) if len(self.classes) > 5 else None,
-            "map": _share(sum(precisions), len(precisions)),
-            "ece": None if self.multi_label else _share(gaps, len(self.videos)),
+            "top5": _fraction(self.top(5).sum(), len(top1)) if len(self.classes) > 5 else None,
+            "map": _fraction(sum(precisions), len(precisions)),
+            "ece": None if self.multi_label else _fraction(gaps, len(self.videos)),
             "frame_accuracy": self.frame_accuracy,
-            "per_class": dict(zip(self.classes, map(_share, hits, present), strict=True)),
-            "per_class_precision": dict(zip(self.classes, map(_share, hits, chosen.sum(0)), strict=True)),
+            "per_class": dict(zip(self.classes, map(_fraction, hits, present), strict=True)),
+            "per_class_precision": dict(zip(self.classes, map(_fraction, hits, chosen.sum(0)), strict=True)),
             "per_class_videos": dict(zip(self.classes, present.tolist(), strict=True)),
             "unreadable": with_reasons(self.unreadable),
             "left_out": with_reasons(self.left_out),
@@ -88,7 +93,7 @@ def with_reasons(reasons: dict[str, str]) -> list[dict[str, str]]:
     return [{"video": video, "reason": reason} for video, reason in reasons.items()]
 
 
-def _share(part: float, whole: float) -> float | None:
+def _fraction(part: float, whole: float) -> float | None:
     return float(part / whole) if whole else None
 
 
@@ -101,10 +106,10 @@ def average_precision(scores: NDArray[np.float32], relevant: NDArray[np.bool_]) 
 
 
 def wilson_interval(hits: int, trials: int) -> list[float]:
-    """95%. Unlike ± two standard errors it holds for few trials and near 0 or 1."""
-    centre = (hits + _Z95**2 / 2) / (trials + _Z95**2)
-    reach = _Z95 * (hits * (trials - hits) / trials + _Z95**2 / 4) ** 0.5 / (trials + _Z95**2)
-    return [centre - reach if hits else 0.0, centre + reach if hits < trials else 1.0]
+    """Returns Wilson's 95% interval, which also holds for few trials and near 0 or 1."""
+    from scipy.stats import binomtest
+
+    return [float(end) for end in binomtest(hits, trials).proportion_ci(method="wilson")]
 
 
 def matched_events(true: list[tuple[float, float]], found: list[tuple[float, float]]) -> int:

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kinema.config.timeline import TimelineSettings
-from kinema.datasets.sample import class_key
 from kinema.errors import unknown
 from kinema.inference.windows import TimeBin
+from kinema.names import class_key
 from kinema.runs.metadata import ModelMetadata
 
 Scored = tuple[TimeBin, np.ndarray]

@@ -1,1 +1,1 @@
-"""From a video to batches of uint8 clips: which frames, which crop."""
+"""From a video to uint8 clips, in NumPy: which frames, and which crop."""

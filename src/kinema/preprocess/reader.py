@@ -1,116 +1,121 @@
 """The one path from a video to uint8 clips, for training and for scoring."""
 
-import threading
-from collections.abc import Sequence
-from contextlib import suppress
+import os
+import re
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import NamedTuple, Protocol
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from kinema.augment.per_clip import change_colours, hide_parts
 from kinema.config.clip import ClipSettings
-from kinema.config.training import AugmentSettings
-from kinema.datasets import Sample
-from kinema.errors import UnreadableVideo
-from kinema.preprocess.cropping import scoring_canvas, scoring_crops, training_canvas, training_crop
+from kinema.errors import UsageError
+from kinema.preprocess.cropping import scoring_canvas, scoring_crops
+from kinema.preprocess.frame_cache import FrameCache
 from kinema.preprocess.sampling import Draw, FrameRange, View, choose_frames
 from kinema.video import Video
 from kinema.video.picture import Pixels, Size
 
-Source = Sample | Video
+_SECONDS = r"(\d+\.?\d*(?:e[+-]?\d+)?|\.\d+)?"
+_FRAGMENT = re.compile(rf"(.+)#t={_SECONDS}(?:,{_SECONDS})?", re.DOTALL)
 
 
-def stacked(clips: Sequence[Tensor]) -> Tensor:
-    """(B, T, 3, H, W), held channels-last."""
-    return torch.stack([clip.permute(0, 2, 3, 1) for clip in clips]).permute(0, 1, 4, 2, 3)
+class Excerpt(NamedTuple):
+    """A video, or the part of it from `start` to `end`, in seconds."""
+
+    path: str
+    start: float | None = None
+    end: float | None = None
+    fps: float | None = None
+    """The frame rate of footage that has no clock of its own, such as a folder of frames."""
+
+    @classmethod
+    def parse(cls, name: str, fps: float | None = None) -> "Excerpt":
+        """Reads a path that may end in a media fragment, as in `a.mp4#t=3,6`."""
+        match = _FRAGMENT.fullmatch(name)
+        if not match or os.path.lexists(name):
+            return cls(name, fps=fps)
+        start, end = (float(seconds) if seconds else None for seconds in match.groups()[1:])
+        if end is not None and end <= (start or 0):
+            raise UsageError(f"{name}: the interval must end after it starts")
+        return cls(match[1], start, end, fps)
 
 
-class FrameCache:
-    """Scaled frames, kept until a budget of bytes is spent. It changes the time taken and nothing else.
+class ExcerptLike(Protocol):
+    """Anything with an excerpt's fields, such as a data set's sample."""
 
-    Nothing is evicted: under a shuffled order, what was used last is no likelier to be used next.
-    """
+    @property
+    def path(self) -> str: ...
+    @property
+    def start(self) -> float | None: ...
+    @property
+    def end(self) -> float | None: ...
+    @property
+    def fps(self) -> float | None: ...
 
-    def __init__(self, budget: int = 0) -> None:
-        self._room = budget
-        self._frames: dict[tuple[str, Size], dict[int, Pixels]] = {}
-        self._lock = threading.Lock()
 
-    def pixels(self, video: Video, numbers: list[int], size: Size, expected: Sequence[int] = ()) -> Pixels:
-        """`expected` are frames that later calls will want, so that they come from the same decoding."""
-        kept = self._frames.get((video.path, size), {})
-        lacking = sorted(set(numbers) - kept.keys())
-        if lacking and expected and not kept.keys() & {expected[0], expected[-1]}:
-            with suppress(UnreadableVideo):  # the damage may lie outside this clip
-                kept = self._with(video, expected, size) or kept
-            lacking = [number for number in lacking if number not in kept]
-        if lacking:
-            kept = self._with(video, lacking, size) or kept | self._decoded(video, lacking, size)
-        return np.stack([kept[number] for number in numbers])
+Source = ExcerptLike | Video
 
-    def _with(self, video: Video, numbers: Sequence[int], size: Size) -> dict[int, Pixels] | None:
-        """The video's kept frames, with these added; None if there is no room for them."""
-        cost = len(numbers) * size[0] * size[1] * 3
-        with self._lock:
-            if cost > self._room:
-                return None
-            self._room -= cost
-        decoded = self._decoded(video, numbers, size)
-        with self._lock:
-            kept = self._frames[video.path, size] = self._frames.get((video.path, size), {}) | decoded
-        return kept
 
-    @staticmethod
-    def _decoded(video: Video, numbers: Sequence[int], size: Size) -> dict[int, Pixels]:
-        return dict(zip(numbers, video.pixels(numbers, size), strict=True))
+def open_source(source: Source) -> tuple[Video, range]:
+    """Returns the video and the numbers of the frames that the source stands for."""
+    if isinstance(source, Video):
+        return source, range(len(source))
+    video = Video(source.path, source.fps)
+    return video, video.between(source.start, source.end)
+
+
+def frame_range(video: Video, frames: range) -> FrameRange:
+    end = video.times[frames.stop] if frames.stop < len(video) else video.duration
+    return FrameRange(video.times[frames.start : frames.stop], end - video.times[frames.start])
+
+
+def cut(video: Video, frames: range, longest: float | None) -> list[range]:
+    """Cuts a range of frames into the fewest equal pieces of at most `longest` seconds."""
+    times, duration = frame_range(video, frames)
+    count = int(np.ceil(duration / longest - 1e-2)) if longest else 1
+    edges = frames.start + np.searchsorted(times, times[0] + np.arange(1, count) * duration / count - 1e-6)
+    return [range(*ends) for ends in pairwise(sorted({frames.start, *edges.tolist(), frames.stop}))]
+
+
+def stack_clips(clips: Sequence[Pixels]) -> Pixels:
+    """Joins clips (T, 3, H, W) into a batch (B, T, 3, H, W) that is held channels-last."""
+    return np.stack([np.asarray(clip).transpose(0, 2, 3, 1) for clip in clips]).transpose(0, 1, 4, 2, 3)
 
 
 class ClipReader:
+    """Decodes the frames that the settings' sampling rule chooses, as clips of shape (T, 3, H, W)."""
+
     def __init__(self, settings: ClipSettings, cache: FrameCache | None = None) -> None:
         self.settings, self.cache = settings, cache or FrameCache()
 
-    def views(self, source: Source, views: Sequence[View], crops: int = 1) -> list[Tensor]:
-        """Each view's crops, as (T, 3, H, W)."""
-        video, within = self.open(source)
-        clips = self._read(video, within, views, scoring_canvas(video.size, self.settings, crops))
-        return [crop for clip in clips for crop in scoring_crops(clip, self.settings, crops)]
+    def frame_numbers(self, video: Video, frames: range, draw: Draw) -> list[int]:
+        """Returns the numbers of one clip's frames, chosen from the given range."""
+        return (frames.start + choose_frames(frame_range(video, frames), self.settings, draw)).tolist()
 
-    def training_clips(
-        self, sample: Sample, augment: AugmentSettings, rng: np.random.Generator, visits: int = 1
-    ) -> list[Tensor]:
-        """`augment.repeats` changed copies of one random clip. `visits` is how often the run will ask."""
-        settings = self.settings
-        video, within = self.open(sample)
-        # Reaching a clip's frames decodes many of their neighbours anyway, so a few visits repay all.
-        expected = (
-            within if len(within) <= 4 * visits * settings.frames * settings.segment and visits > 1 else ()
-        )
-        (clip,) = self._read(
-            video, within, [rng], training_canvas(video.size, settings, augment.crop), expected
-        )
-        cropped = (training_crop(clip, settings, augment.crop, rng) for _ in range(augment.repeats))
-        changed = (change_colours(copy, augment, rng) for copy in cropped)
-        return [hide_parts(copy, augment, settings.mean, settings.std, rng) for copy in changed]
+    def read(
+        self, video: Video, clips: Sequence[list[int]], size: Size, expected: Sequence[int] = ()
+    ) -> list[Pixels]:
+        """Decodes the clips with these frame numbers all at once, through the cache."""
+        pixels = self.cache.pixels(video, [number for clip in clips for number in clip], size, expected)
+        return np.split(pixels.transpose(0, 3, 1, 2), len(clips))
 
     @staticmethod
-    def open(source: Source) -> tuple[Video, range]:
-        if isinstance(source, Video):
-            return source, range(len(source))
-        video = Video(source.path)
-        return video, video.between(source.start, source.end)
+    def stream(video: Video, clips: Sequence[list[int]], size: Size) -> Iterator[Pixels]:
+        """Decodes the same in one pass, holding only the frames that a later clip still needs."""
+        wanted = sorted({number for clip in clips for number in clip})
+        decoded = zip(wanted, video.stream(wanted, size), strict=True)
+        earliest = list(accumulate(map(min, reversed(clips)), min))
+        held: dict[int, Pixels] = {}
+        for clip, first in zip(clips, reversed(earliest), strict=True):
+            held = {number: frame for number, frame in held.items() if number >= first}
+            while max(clip) not in held:
+                held.update([next(decoded)])
+            yield np.stack([held[number] for number in clip]).transpose(0, 3, 1, 2)
 
-    def numbers(self, video: Video, within: range, draw: Draw) -> list[int]:
-        end = video.times[within.stop] if within.stop < len(video) else video.duration
-        stretch = FrameRange(video.times[within.start : within.stop], end - video.times[within.start])
-        return (within.start + choose_frames(stretch, self.settings, draw)).tolist()
-
-    def _read(
-        self, video: Video, within: range, draws: Sequence[Draw], size: Size, expected: Sequence[int] = ()
-    ) -> tuple[Tensor, ...]:
-        numbers = [number for draw in draws for number in self.numbers(video, within, draw)]
-        return (
-            torch.from_numpy(self.cache.pixels(video, numbers, size, expected))
-            .permute(0, 3, 1, 2)
-            .chunk(len(draws))
-        )
+    def centre_view(self, source: Source) -> Pixels:
+        """Returns the centre crop of the middle clip, as pages show it."""
+        video, frames = open_source(source)
+        numbers = self.frame_numbers(video, frames, View())
+        (clip,) = self.read(video, [numbers], scoring_canvas(video.size, self.settings))
+        return scoring_crops(clip, self.settings)[0]

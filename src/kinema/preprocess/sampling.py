@@ -5,13 +5,15 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kinema.config.clip import ClipSettings
+from kinema.config.clip import ClipSettings, parse_views
 
 Numbers = NDArray[np.int64]
 PACE_JITTER = 1.2
 """In training a window is up to this many times longer or shorter."""
-WINDOW_SHARE, SHORTEST_WINDOW = 0.5, 1.0
-"""By default a window covers this share of the median training clip, but at least so many seconds."""
+WINDOW_FRACTION, SHORTEST_WINDOW = 0.5, 1.0
+"""By default a window covers this fraction of the median training clip, but at least so many seconds."""
+_SHORTEST_CLASS_FRACTION = 0.75
+_STRETCH_LIMIT = 3  # frames that are spread over more windows than this are too sparse to show an action
 _DENSE_FRAMES = 64
 
 
@@ -35,11 +37,11 @@ class View(NamedTuple):
 Draw = View | np.random.Generator
 
 
-def choose_frames(stretch: FrameRange, settings: ClipSettings, draw: Draw) -> Numbers:
-    """Frame numbers within the stretch: a fixed view for scoring, or a random clip for training."""
-    total = len(stretch.times)
+def choose_frames(source: FrameRange, settings: ClipSettings, draw: Draw) -> Numbers:
+    """Frame numbers within the range: a fixed view for scoring, or a random clip for training."""
+    total = len(source.times)
     rule = _RULES[settings.sampling]
-    firsts = np.floor(rule(stretch, max(1, total - settings.segment + 1), settings, draw) + 1e-9).astype(
+    firsts = np.floor(rule(source, max(1, total - settings.segment + 1), settings, draw) + 1e-9).astype(
         np.int64
     )
     return np.clip(firsts[:, None] + np.arange(settings.segment), 0, total - 1).ravel()
@@ -51,25 +53,45 @@ def seconds_spanned(settings: ClipSettings, clip_seconds: float, fps: float) -> 
         settings.sampling
     )
     if settings.sampling == "window":
-        return min(clip_seconds, max(WINDOW_SHARE * clip_seconds, SHORTEST_WINDOW))
+        return min(clip_seconds, max(WINDOW_FRACTION * clip_seconds, SHORTEST_WINDOW))
     if settings.sampling in ("slowonly", "mvit"):
         return min(clip_seconds, settings.frames * settings.frame_step / 30)
     return min(clip_seconds, frames / fps) if frames else clip_seconds
 
 
-def _window(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def window_seconds(settings: ClipSettings, median: float, shortest_class: float, fps: float) -> float:
+    """Returns the model's window, given the median length of all clips and of the shortest class's.
+
+    An action that is much shorter than the window would never fill it, and so could never be found.
+    """
+    fitting = min(shortest_class, max(_SHORTEST_CLASS_FRACTION * shortest_class, SHORTEST_WINDOW))
+    return min(seconds_spanned(settings, median, fps), max(fitting, settings.frames / fps))
+
+
+def seconds_covered(settings: ClipSettings) -> float | None:
+    """Returns the length of the longest clip that the settings' views cover without a gap."""
+    views = parse_views(settings.views)[0]
+    return settings.span and settings.span * (_STRETCH_LIMIT if spreads_over_clip(settings) else views)
+
+
+def spreads_over_clip(settings: ClipSettings) -> bool:
+    """Tells whether the rule spreads its frames over the whole clip, however long that is."""
+    return settings.sampling.endswith("segments")
+
+
+def _window(source: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """Even in time over `span` seconds, so that speed means the same in every video."""
-    span = settings.span or stretch.duration
+    span = settings.span or source.duration
     if isinstance(draw, View):
         place = draw.place
     else:
         place, span = draw.random(), span * PACE_JITTER ** draw.uniform(-1, 1)
-    span = min(span, stretch.duration)
-    moments = place * (stretch.duration - span) + (np.arange(settings.frames) + 0.5) * span / settings.frames
-    return np.searchsorted(stretch.times - stretch.times[0], moments + 1e-6, side="right") - 1
+    span = min(span, source.duration)
+    moments = place * (source.duration - span) + (np.arange(settings.frames) + 0.5) * span / settings.frames
+    return np.searchsorted(source.times - source.times[0], moments + 1e-6, side="right") - 1
 
 
-def _segments(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _segments(source: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """One frame from each equal segment (TSN)."""
     frames = settings.frames
     if isinstance(draw, View):
@@ -79,15 +101,15 @@ def _segments(stretch: FrameRange, total: int, settings: ClipSettings, draw: Dra
     return np.sort(draw.integers(total, size=frames))
 
 
-def _dense(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
-    room = max(0, len(stretch.times) - _DENSE_FRAMES)
+def _dense(source: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+    room = max(0, len(source.times) - _DENSE_FRAMES)
     first = int(draw.place * room) if isinstance(draw, View) else draw.integers(max(1, room))
     return (first + np.arange(settings.frames) * max(1, _DENSE_FRAMES // settings.frames)) % total
 
 
-def _strided(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _strided(source: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """PySlowFast's Kinetics rule, with its three authors' differences."""
-    pace = 1 if settings.sampling == "uniformer" else len(stretch.times) / stretch.duration / 30
+    pace = 1 if settings.sampling == "uniformer" else len(source.times) / source.duration / 30
     length = settings.frames * settings.frame_step * pace
     room = max(total - length, 0)
     if not isinstance(draw, View):
@@ -101,7 +123,7 @@ def _strided(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw
     return np.linspace(first, first + max(length - 1, 0), settings.frames)
 
 
-def _intervals(stretch: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
+def _intervals(source: FrameRange, total: int, settings: ClipSettings, draw: Draw) -> np.ndarray:
     """PySlowFast's Something-Something rule."""
     gap = (total - 1) / settings.frames
     edges = np.round(gap * np.arange(settings.frames + 1)).astype(np.int64)

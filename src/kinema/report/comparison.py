@@ -4,10 +4,11 @@ import re
 from pathlib import Path
 from typing import Any
 
-from kinema.files import csv_text, write_text
+from kinema.files import csv_text, write_json, write_text
 from kinema.progress import clock, percent
 from kinema.report.pages import write_page
 
+COMPARISON_FILES = "comparison.json", "comparison.md", "comparison.csv", "report.html"
 _TITLES = {"top1": "Top-1", "top5": "Top-5", "map": "mAP", "ece": "ECE", "frame_accuracy": "Frame accuracy"}
 
 
@@ -61,6 +62,7 @@ def reading(document: dict[str, Any]) -> str:
 
 
 def write_comparison(folder: Path, document: dict[str, Any]) -> None:
+    write_json(folder / "comparison.json", document)
     header, *rows = table(document)
 
     def as_text(cell: str) -> str:

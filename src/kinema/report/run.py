@@ -9,8 +9,8 @@ import numpy as np
 from kinema.datasets.selection import Selection
 from kinema.errors import UnreadableVideo
 from kinema.evaluation.metrics import Scores
+from kinema.files import csv_text, write_text
 from kinema.preprocess.reader import ClipReader
-from kinema.preprocess.sampling import View
 from kinema.report.charts import Chart, line_chart
 from kinema.report.pages import strip, write_page
 
@@ -32,7 +32,7 @@ def write_report(
     history: list[dict[str, Any]],
     settings: dict[str, Any],
 ) -> None:
-    relative = selection.audit.dataset.relative
+    relative = selection.dataset.relative
     write_page(
         path,
         "report.html",
@@ -45,6 +45,19 @@ def write_report(
         skipped={relative(name): reason for name, reason in (scores.unreadable | scores.left_out).items()},
         settings=settings,
     )
+
+
+def write_predictions(path: Path, scores: Scores, selection: Selection) -> None:
+    """Writes a row for each scored clip. `group` is its group, or else its recording."""
+    names, relative = np.array(scores.classes, object), selection.dataset.relative
+    groups = {sample.name: sample.group or relative(sample.path) for sample in selection.samples}
+    rows: list[tuple[object, ...]] = [("video", "label", "predicted", "probability", "right", "group")]
+    for video, labels, chosen, row, right in zip(
+        scores.videos, scores.labels, scores.chosen(), scores.probabilities, scores.right, strict=True
+    ):
+        prediction = ";".join(names[chosen]), round(float(row.max()), 6), int(right)
+        rows.append((relative(video), ";".join(names[labels]), *prediction, groups[video]))
+    write_text(path, csv_text(rows))
 
 
 def _curves(history: list[dict[str, Any]]) -> Iterator[Chart]:
@@ -93,16 +106,17 @@ def _confusion(scores: Scores) -> dict[str, Any]:
 def _mistakes(scores: Scores, selection: Selection, reader: ClipReader) -> Iterator[dict[str, Any]]:
     samples = {sample.name: sample for sample in selection.samples}
     confidence, wrong = scores.probabilities.max(1), np.flatnonzero(~scores.right)
+    chosen, names = scores.chosen(), np.array(scores.classes, object)
     for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:_MOST_MISTAKES]:
         sample = samples[scores.videos[row]]
         try:
-            (clip,) = reader.views(sample, [View()])
+            clip = reader.centre_view(sample)
         except UnreadableVideo:
             continue
         yield {
-            "video": selection.audit.dataset.relative(sample.name),
+            "video": selection.dataset.relative(sample.name),
             "label": ", ".join(sample.labels) or "none",
-            "predicted": scores.classes[scores.probabilities[row].argmax()],
+            "predicted": ", ".join(names[chosen[row]]) or "none",
             "probability": float(confidence[row]),
             "frames": strip(clip, 6),
         }

@@ -10,8 +10,8 @@ from kinema.config.settings import Settings
 from kinema.datasets import Dataset, Sample
 from kinema.errors import UnreadableVideo
 from kinema.preprocess.reader import ClipReader
-from kinema.preprocess.sampling import View
 from kinema.report.pages import strip, write_page
+from kinema.training.clips import training_clips
 
 _MOST_CLIPS = 60
 
@@ -27,8 +27,8 @@ def write_sheet(path: Path, dataset: Dataset, samples: list[Sample], settings: S
         for sample in members[:: -(-len(members) // each)]:
             try:
                 scored, trained = (
-                    reader.views(sample, [View()])[0],
-                    reader.training_clips(sample, settings.augment, rng)[0],
+                    reader.centre_view(sample),
+                    training_clips(reader, sample, settings.augment, rng)[0],
                 )
             except UnreadableVideo:
                 continue

@@ -1,25 +1,25 @@
 """A run folder. It holds no path to itself, so it can be moved."""
 
 import json
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from filelock import FileLock, Timeout
 
 from kinema import __version__
 from kinema.config.settings import Settings
-from kinema.datasets import Dataset
-from kinema.datasets.audit import Known
+from kinema.datasets import Dataset, Sample
+from kinema.datasets.audit import Known, VideoInfo
+from kinema.datasets.prepared import read_own_table
 from kinema.datasets.selection import Selection
 from kinema.errors import KinemaError
-from kinema.evaluation.metrics import Scores
-from kinema.files import PARTIAL, PathLike, csv_text, read_json, read_text, write_json, write_text
+from kinema.files import PARTIAL, PathLike, read_json, read_text, write_json, write_text
 from kinema.formats import FORMAT, current
+from kinema.outputs import OutputExists
 from kinema.runs.metadata import WEIGHTS
-from kinema.video.copies import Facts
 
 
 class RunFolder:
@@ -33,16 +33,51 @@ class RunFolder:
         self.scores = self.path / "scores.json"
         """Written last: a run is finished once this exists."""
 
-    def refuse_if_taken(self, advice: str = "choose another --out") -> None:
+    def files(self) -> list[Path]:
+        """Lists the files of a run that exist here, the one that marks it as finished first."""
+        own = [self.scores, self.weights, self.state, self.split, self.videos, self.metrics]
+        own += [
+            self.predictions,
+            self.report,
+            *self.path.glob("tensorboard/events.out.tfevents.*"),
+            self.config,
+        ]
+        return [file for file in own if os.path.lexists(file)]
+
+    def refuse_if_taken(self, overwrite: bool = False, advice: str = "") -> None:
+        """A run is replaced only on request, even by the command that made it."""
         if self.path.exists() and not self.path.is_dir():
             raise KinemaError(f"{self.path}: is a file; --out takes a folder")
-        files = self.config, self.split, self.state, self.weights, self.metrics, self.predictions, self.report
-        if taken := next((file for file in (*files, self.videos, self.scores) if file.exists()), None):
-            raise KinemaError(f"{self.path}: already holds a run ({taken.name}); {advice}")
+        if not overwrite and (taken := self.files()) and not self.has_learnt_nothing():
+            raise OutputExists(
+                f"{self.path}: already holds a run ({taken[0].name}); "
+                f"choose another --out, {advice}or replace it with --overwrite"
+            )
+
+    def has_learnt_nothing(self) -> bool:
+        """Tells whether this is a run that failed before its first save, and so holds nothing to lose."""
+        try:
+            began = "signature" in self.read_config()
+        except KinemaError:
+            return False
+        return began and set(self.files()) <= {self.config, self.split, self.videos}
+
+    def refuse_to_share(self) -> None:
+        """Another command's report and scores would pass for the run's own."""
+        if self.config.is_file() and self.path.is_dir() and (self.weights.exists() or self.split.exists()):
+            raise KinemaError(
+                f"{self.path}: holds a run, whose report this would replace; choose another --out"
+            )
+
+    def clear(self) -> None:
+        """Removes the run, and nothing else that lies in its folder."""
+        for file in self.files():
+            file.unlink()
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Keeps other runs out. The system lets go of the lock if this process is killed."""
+        is_new = not self.path.exists()
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = FileLock(self.lock, timeout=0).acquire()
@@ -53,26 +88,44 @@ class RunFolder:
         with lock:
             for leftover in self.path.glob(f".*{PARTIAL}*"):
                 leftover.unlink()
-            yield
+            try:
+                yield
+            finally:
+                if is_new and not self.config.exists():  # leave no empty folder behind
+                    with suppress(OSError):
+                        self.lock.unlink(missing_ok=True)
+                        self.path.rmdir()
 
-    def write_config(self, settings: Settings, **facts: Any) -> None:
-        write_json(
-            self.config, {"format": FORMAT, "kinema": __version__, **facts, "settings": settings.model_dump()}
-        )
+    def write_config(self, settings: Settings, /, **about: Any) -> None:
+        about = {"format": FORMAT, **about, "kinema": __version__, "settings": settings.model_dump()}
+        write_json(self.config, about)
 
     def read_config(self) -> dict[str, Any]:
         return current(read_json(self.config), self.config)
 
     def write_data(self, selection: Selection) -> None:
-        dataset = selection.audit.dataset
+        dataset = selection.dataset
         write_text(self.split, Dataset(dataset.root, selection.samples).table())
-        write_text(
-            self.videos, json.dumps({dataset.relative(path): f for path, f in selection.audit.facts.items()})
-        )
+        videos = {dataset.relative(path): info for path, info in selection.audit.videos.items()}
+        left_out = {dataset.relative(sample.name): why for sample, why in selection.left_out.items()}
+        write_text(self.videos, json.dumps({"format": FORMAT, "videos": videos, "left_out": left_out}))
+
+    def read_split(self, root: str, classes: list[str]) -> list[Sample]:
+        return read_own_table(self.split, root, classes)
 
     def read_videos(self) -> Known:
-        stored = read_json(self.videos) if self.videos.exists() else {}
-        return {path: Facts(*facts)._replace(size=tuple(facts[3])) for path, facts in stored.items()}
+        videos = self._read_data()["videos"]
+        return {path: VideoInfo(*info)._replace(size=tuple(info[3])) for path, info in videos.items()}
+
+    def read_left_out(self) -> dict[str, str] | None:
+        """Returns the reasons by relative name, or None for format 1, which did not keep them."""
+        return self._read_data()["left_out"]
+
+    def _read_data(self) -> dict[str, Any]:
+        stored = read_json(self.videos)
+        return current(
+            stored if isinstance(stored.get("format"), int) else {"format": 1, "videos": stored}, self.videos
+        )
 
     def write_history(self, history: list[dict[str, Any]]) -> None:
         write_text(self.metrics, "".join(json.dumps(epoch) + "\n" for epoch in history), durable=False)
@@ -83,15 +136,3 @@ class RunFolder:
             if self.metrics.exists()
             else []
         )
-
-    def write_predictions(self, scores: Scores, selection: Selection) -> None:
-        """`group` is the sample's group, or else its recording: what must not count as independent."""
-        names, relative = np.array(scores.classes, object), selection.audit.dataset.relative
-        groups = {sample.name: sample.group or relative(sample.path) for sample in selection.samples}
-        rows: list[tuple[object, ...]] = [("video", "label", "predicted", "probability", "right", "group")]
-        for video, labels, chosen, row, right in zip(
-            scores.videos, scores.labels, scores.chosen(), scores.probabilities, scores.right, strict=True
-        ):
-            verdict = ";".join(names[chosen]), round(float(row.max()), 6), int(right)
-            rows.append((relative(video), ";".join(names[labels]), *verdict, groups[video]))
-        write_text(self.predictions, csv_text(rows))

@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from kinema.config.base import Group
 from kinema.config.clip import ClipSettings
 from kinema.errors import KinemaError
+from kinema.names import class_key
 from kinema.runs.tensors import read_tensors
 
 WEIGHTS = "model.safetensors"
@@ -20,14 +21,25 @@ class ModelMetadata(Group):
     multi_label: bool = False
     background: str | None = None
     thresholds: dict[str, float] = {}  # noqa: RUF012
-    """For timelines, by class."""
-    trained: list[str] = []  # noqa: RUF012
-    """Identities of the training clips, so that they are never scored by accident."""
-    leaked: list[str] = []  # noqa: RUF012
-    """Of clips that showed the same footage, and of those that the starting weights were trained on."""
+    """The least probability of each class in a timeline, where one has been fitted."""
+    covers_long_clips: bool = False
+    """Whether a clip that is longer than the views cover gets more of them."""
+    fold: int | None = None
+    """Which of its benchmark's official splits the model was trained on."""
+    fps: float | None = None
+    """The frame rate that was given in training for footage without a clock of its own."""
+    footage: dict[str, Any] = {}  # noqa: RUF012
+    """The footage that the model has seen, so that it is never scored by accident."""
+
+    @property
+    def background_index(self) -> int:
+        """The number of the background class, or -1 if there is none."""
+        keys = [class_key(name) for name in self.classes] if self.background else []
+        wanted = class_key(self.background or "")
+        return keys.index(wanted) if wanted in keys else -1
 
     @classmethod
-    def stored(cls, document: dict[str, Any] | None, source: Path) -> "ModelMetadata":
+    def from_document(cls, document: dict[str, Any] | None, source: Path) -> "ModelMetadata":
         if document is None:
             raise KinemaError(f"{source}: holds weights from elsewhere; `kinema import` makes a run of them")
         try:
@@ -39,7 +51,7 @@ class ModelMetadata(Group):
 
 
 def weights_file(model: Path) -> Path:
-    """The file that a MODEL argument means."""
+    """Returns the file that a MODEL argument means."""
     path = model / WEIGHTS if model.is_dir() else model
     if path.is_file():
         return path
@@ -51,6 +63,6 @@ def weights_file(model: Path) -> Path:
 
 
 def metadata_of(path: Path) -> ModelMetadata | None:
-    """None for a checkpoint from elsewhere."""
+    """Returns a weights file's metadata, or None for a checkpoint from elsewhere."""
     document = read_tensors(path, header_only=True)[1] if path.suffix == ".safetensors" else None
-    return ModelMetadata.stored(document, path) if document else None
+    return ModelMetadata.from_document(document, path) if document else None

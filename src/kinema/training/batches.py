@@ -11,10 +11,11 @@ from torch import Tensor
 
 from kinema.config.settings import Settings
 from kinema.datasets import Sample
-from kinema.datasets.sample import class_key
 from kinema.errors import UnreadableVideo, UsageError, unknown
-from kinema.preprocess.reader import ClipReader, stacked
+from kinema.names import class_key
+from kinema.preprocess.reader import ClipReader, stack_clips
 from kinema.runtime import Runtime
+from kinema.training.clips import training_clips
 
 _ORDER, _CLIP = 0, 1  # keep the random streams apart
 
@@ -38,6 +39,11 @@ class _Item(NamedTuple):
     weight: float
 
 
+def visits_an_epoch(pieces: int) -> int:
+    """A long clip shows more than a short one, though much of it alike, so its visits grow with the root."""
+    return round(pieces**0.5) if pieces > 2 else 1
+
+
 class TrainingBatches:
     def __init__(
         self,
@@ -46,7 +52,13 @@ class TrainingBatches:
         reader: ClipReader,
         settings: Settings,
         runtime: Runtime,
+        pieces: Sequence[int] | None = None,
     ) -> None:
+        """`pieces` says for each sample how many clips of the usual length it holds, if it is long."""
+        pieces = pieces or [1] * len(samples)
+        visits = [visits_an_epoch(count) for count in pieces]
+        samples = [sample for sample, count in zip(samples, visits, strict=True) for _ in range(count)]
+        self._pieces = np.repeat(pieces, visits)
         self.samples, self.classes, self.reader, self.settings, self.runtime = (
             samples,
             classes,
@@ -62,6 +74,9 @@ class TrainingBatches:
             [np.mean([1 / counts[label] for label in sample.labels or ("",)]) for sample in samples]
         )
         self._rarity = rarity / rarity.mean()
+        # A long clip is visited more often, but must not drown the classes whose clips are short.
+        dilution = 1 / np.repeat(visits, visits) if settings.balance == "none" else np.ones(len(samples))
+        self._weights = self._rarity if settings.balance == "weights" else dilution / dilution.mean()
         self._first, self._stop = (
             settings.batch_size * rank // runtime.processes for rank in (runtime.rank, runtime.rank + 1)
         )
@@ -92,7 +107,9 @@ class TrainingBatches:
     def _item(self, number: int, rng: np.random.Generator) -> _Item | tuple[str, str]:
         sample, settings = self.samples[number], self.settings
         try:
-            clips = self.reader.training_clips(sample, settings.augment, rng, settings.epochs or 1)
+            clips = training_clips(
+                self.reader, sample, settings.augment, rng, settings.epochs or 1, int(self._pieces[number])
+            )
         except UnreadableVideo as error:
             return sample.name, error.reason
         own = [self._numbers[label] for label in sample.labels]
@@ -101,7 +118,7 @@ class TrainingBatches:
         for copy, clip in enumerate(clips):
             if (settings.augment.flip or settings.augment.flip_pairs) and rng.random() < 0.5:
                 clips[copy], labels[copy] = clip.flip(-1), [self._mirrored.get(label, label) for label in own]
-        return _Item(clips, labels, self._rarity[number] if settings.balance == "weights" else 1.0)
+        return _Item(clips, labels, self._weights[number])
 
     def _batch(self, outcomes: list[_Item | tuple[str, str]]) -> Batch:
         settings, repeats = self.settings, self.settings.augment.repeats
@@ -116,11 +133,8 @@ class TrainingBatches:
         for row, labels in enumerate(labels for item in items for labels in item.labels):
             targets[row, labels] = 1
         weights = np.repeat([item.weight for item in items], repeats).astype(np.float32)
-        tensors = (
-            stacked([clip for item in items for clip in item.clips]),
-            *map(torch.from_numpy, (targets, weights)),
-        )
-        clips, *rest = (self.runtime.to_device(tensor) for tensor in tensors)
+        arrays = (stack_clips([clip.numpy() for item in items for clip in item.clips]), targets, weights)
+        clips, *rest = (self.runtime.to_device(torch.from_numpy(array)) for array in arrays)
         unreadable = dict(item for item in outcomes if not isinstance(item, _Item))
         return Batch(clips, rest[0], rest[1], slice(self._first * repeats, self._stop * repeats), unreadable)
 

@@ -1,7 +1,8 @@
 """`kinema evaluate --timeline`: how well events are found in whole recordings."""
 
+import shutil
 from collections import defaultdict
-from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -11,20 +12,18 @@ from kinema.config.data import DataSettings
 from kinema.config.machine import MachineSettings
 from kinema.config.timeline import TimelineSettings
 from kinema.datasets import Sample
-from kinema.datasets.sample import class_key
+from kinema.datasets.audit import audit
+from kinema.datasets.seen import BEHIND_THE_WEIGHTS, Use
+from kinema.datasets.selection import Selection
 from kinema.errors import KinemaError, UsageError
-from kinema.evaluation.metrics import matched_events
-from kinema.files import PathLike
-from kinema.inference.segments import DEFAULT_THRESHOLD, Rules, Scored, segments
+from kinema.evaluation.events import ScannedRecording, best_thresholds, event_metrics
+from kinema.evaluation.metrics import with_reasons
+from kinema.files import PathLike, replacing
+from kinema.inference.segments import Rules
 from kinema.progress import log, track
-from kinema.runs.metadata import ModelMetadata, weights_file
-from kinema.runs.tensors import write_tensors
-from kinema.workflows.recognizer import Recognizer, load
-
-Recording = tuple[list[Scored], list[Sample]]
-_THRESHOLDS = sorted(
-    [*np.arange(0.05, 1, 0.05).round(2).tolist(), 0.98], key=lambda t: abs(t - DEFAULT_THRESHOLD)
-)
+from kinema.runs.tensors import read_tensors, write_tensors
+from kinema.workflows.held_out import held_out, seen_by
+from kinema.workflows.recognizer import Recognizer, load_recognizer
 
 
 class EventSettings(MachineSettings, TimelineSettings, DataSettings):
@@ -34,98 +33,73 @@ class EventSettings(MachineSettings, TimelineSettings, DataSettings):
 def evaluate_timeline(
     model: PathLike, data: PathLike, split: str | None = None, *, fit_thresholds: bool = False, **given: Any
 ) -> dict[str, Any]:
-    """`data` is a table with start and end that lists every event of its recordings.
+    """Scores timelines against `data`, a table with start and end that lists every event of its recordings.
 
     With `fit_thresholds`, each class's threshold is set for the best F1 here and stored with the model.
+    The model as it was before is kept beside it.
     """
     settings = EventSettings.parse(given)
-    recognizer = load(model, **MachineSettings.part_of(settings).flat())
-    metadata, rules = recognizer.metadata, Rules.of(recognizer.metadata, TimelineSettings.part_of(settings))
-    weights = recognizer.model.state_dict() if fit_thresholds else {}
-    events = _events_by_recording(recognizer, data, split, DataSettings.part_of(settings))
+    recognizer = load_recognizer(Path(model), MachineSettings.part_of(settings))
+    metadata = recognizer.metadata
+    if fit_thresholds and recognizer.file.suffix.lower() == ".onnx":
+        raise KinemaError(f"{model}: fit the thresholds on the run folder, and export it again")
+    # Stored thresholds may come from these very recordings, so a new fit is compared with the default ones.
+    unfitted = metadata.model_copy(update={"thresholds": {}}) if fit_thresholds else metadata
+    rules = Rules.of(unfitted, TimelineSettings.part_of(settings))
+    uses: list[Use] = [*BEHIND_THE_WEIGHTS]
+    if unfitted.thresholds and settings.threshold is None:
+        uses.append("thresholds")
+    listed = DataSettings.part_of(settings).replace(background=None, gaps=False)
+    selection = held_out(metadata, recognizer.file, data, split, listed, uses=uses, whole_recordings=True)
+    events = _events_by_recording(selection, data)
     recordings = [
-        (list(recognizer.window_scores(path, rules)), own)
+        ScannedRecording(list(recognizer.window_scores(path, rules, own[0].fps)), own)
         for path, own in track(events.items(), "Scanning", len(events))
     ]
-    result = _measures(recordings, metadata, rules)
+    left_out = {sample.path: reason for sample, reason in selection.left_out.items()}
+    result = event_metrics(recordings, metadata, rules) | {"left_out": with_reasons(left_out)}
     if fit_thresholds:
-        fitted = _fitted(recordings, metadata, rules)
-        thresholds = np.array(
-            [fitted.get(name, old) for name, old in zip(metadata.classes, rules.thresholds, strict=True)]
-        )
+        fitted = best_thresholds(recordings, metadata, rules)
+        thresholds = [
+            fitted.get(name, old) for name, old in zip(metadata.classes, rules.thresholds, strict=True)
+        ]
         result |= {
             "thresholds": fitted,
-            "fitted": _measures(recordings, metadata, rules._replace(thresholds=thresholds)),
+            "fitted": event_metrics(recordings, metadata, rules._replace(thresholds=np.array(thresholds))),
+            "earlier_model": str(_store(recognizer, fitted, selection)),
         }
-        metadata = metadata.model_copy(update={"thresholds": metadata.thresholds | fitted})
-        write_tensors(weights_file(Path(model)), weights, metadata.model_dump())
     return result
 
 
-def _events_by_recording(
-    recognizer: Recognizer, data: PathLike, split: str | None, settings: DataSettings
-) -> dict[str, list[Sample]]:
-    selection = recognizer.select(data, split, settings.replace(background=None, gaps=False))
+def _events_by_recording(selection: Selection, data: PathLike) -> dict[str, list[Sample]]:
     if not any(sample.span for sample in selection.samples):
         raise UsageError(f"{data}: --timeline needs a table with the columns start and end")
+    # A recording is scanned whole, so an event of it that is not in use would count as a false alarm.
+    usable = set(selection.samples)
+    partial = {sample.path for sample in selection.dataset.samples if sample not in usable}
+    reason = "part of its recording is in another split or cannot be read"
+    selection.leave_out({sample: reason for sample in selection.samples if sample.path in partial})
     events = defaultdict(list)
-    for sample in selection.samples:
-        events[sample.path].append(sample._replace(end=(sample.start or 0) + selection.audit.seconds(sample)))
-    # A recording is scanned whole, so none of it may belong to another split or have been trained on.
-    usable = {*selection.samples, *(s for s, why in selection.left_out.items() if "has no class" in why)}
-    for path in {
-        sample.path for sample in selection.audit.dataset.samples if sample not in usable
-    } & events.keys():
-        log.warning(
-            f"left out of the scores: {path}: part of it was trained on, is in another split or is unreadable"
-        )
-        del events[path]
+    for sample, footage in selection.audit.footage(selection.samples).items():
+        events[sample.path].append(sample._replace(end=footage.end))
     if not events:
         raise KinemaError(f"{data}: no whole recording is left to score")
     return events
 
 
-def _counts(recordings: Iterable[Recording], metadata: ModelMetadata, rules: Rules) -> np.ndarray:
-    """For each class: true events, found events, and found events that are right."""
-    counts = np.zeros((len(metadata.classes), 3), int)
-    for scored, samples in recordings:
-        found = list(segments(scored, metadata, rules))
-        for number in np.flatnonzero(np.isfinite(rules.thresholds)):
-            name = metadata.classes[number]
-            true = [
-                (s.start or 0, s.end or 0) for s in samples if class_key(name) in map(class_key, s.labels)
-            ]
-            own = [(segment.start, segment.end) for segment in found if segment.label == name]
-            counts[number] += len(true), len(own), matched_events(true, own)
-    return counts
-
-
-def _measures(recordings: list[Recording], metadata: ModelMetadata, rules: Rules) -> dict[str, Any]:
-    hours = sum(cell.end - cell.start for scored, _ in recordings for cell, _ in scored) / 3600
-
-    def of(true: int, found: int, right: int) -> dict[str, Any]:
-        return {
-            "events": true,
-            "found": found,
-            "precision": right / found if found else None,
-            "recall": right / true if true else None,
-            "false_alarms_per_hour": (found - right) / hours,
-        }
-
-    counts = _counts(recordings, metadata, rules)
-    per_class = {
-        name: of(*row) for name, row in zip(metadata.classes, counts.tolist(), strict=True) if any(row)
+def _store(recognizer: Recognizer, thresholds: dict[str, float], selection: Selection) -> Path:
+    """Writes the thresholds into the weights file, and returns where the earlier file is kept."""
+    file, metadata = recognizer.file, recognizer.metadata
+    names = (file.with_name(f"{file.stem}.before-thresholds-{number}{file.suffix}") for number in count(1))
+    earlier = next(name for name in names if not name.exists())
+    with replacing(earlier) as scratch:
+        shutil.copyfile(file, scratch)
+    recordings = [Sample(path) for path in dict.fromkeys(sample.path for sample in selection.samples)]
+    footage = audit(selection.dataset, selection.samples).footage(recordings).values()
+    changes = {
+        "thresholds": metadata.thresholds | thresholds,
+        "footage": seen_by(metadata, file).with_more(footage, "thresholds").document(),
     }
-    return {"videos": len(recordings), "hours": hours, **of(*counts.sum(0).tolist()), "per_class": per_class}
-
-
-def _fitted(recordings: list[Recording], metadata: ModelMetadata, rules: Rules) -> dict[str, float]:
-    """Of equally good thresholds, the one nearest the default. A class without events keeps its own."""
-    tried = (np.where(np.isfinite(rules.thresholds), threshold, np.inf) for threshold in _THRESHOLDS)
-    true, found, right = np.stack(
-        [_counts(recordings, metadata, rules._replace(thresholds=t)) for t in tried]
-    ).T
-    best = (right / (true + found).clip(1)).argmax(1)
-    return {
-        name: _THRESHOLDS[best[number]] for number, name in enumerate(metadata.classes) if true[number, 0]
-    }
+    write_tensors(file, read_tensors(file)[0], metadata.model_copy(update=changes).model_dump())
+    log.info(f"The model as it was before is kept as {earlier}")
+    return earlier

@@ -1,108 +1,65 @@
-"""`kinema predict`: labels, embeddings and timelines for many videos, going on past unreadable ones."""
+"""`kinema predict`: labels and embeddings for many videos, going on past unreadable ones."""
 
 import os
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Generator, Sequence
 from typing import Any
 
 import numpy as np
 
-from kinema.datasets import Sample
-from kinema.errors import KinemaError, UnreadableVideo, UsageError
-from kinema.files import replacing, write_json
-from kinema.inference.segments import Segment
+from kinema.errors import KinemaError, UnreadableVideo, UsageError, some
+from kinema.files import replacing
+from kinema.outputs import Output, output_path
 from kinema.progress import log, track
 from kinema.video.names import find_videos
-from kinema.workflows.recognizer import Recognizer
-
-_NAME = "{name}"
+from kinema.workflows.recognizer import Recognizer, views_text
 
 
 def videos_in(paths: Sequence[str]) -> list[str]:
-    """Files as they are given, and the videos at any depth in folders."""
+    """Lists files as they are given, and the videos at any depth in folders."""
     videos = []
+    passed_over: list[str] = []
     for path in paths:
-        found = list(find_videos(path)) if os.path.isdir(path) else [path]
+        found = list(find_videos(path, passed_over=passed_over)) if os.path.isdir(path) else [path]
         if not found:
             raise KinemaError(f"{path}: no videos found")
         videos += found
+    if passed_over:
+        log.warning(f"{len(passed_over)} files are no videos and were passed over: {some(passed_over, 3)}")
     return videos
 
 
+def embeddings_output(file: str, model: str, given: Sequence[str], overwrite: bool) -> Output:
+    if not file.lower().endswith((".npz", ".npy")):
+        raise UsageError(f"{file}: the embeddings' file must end in .npz (with the paths) or .npy")
+    return Output(output_path(file, given[0]), "predict", [model, *given], overwrite)
+
+
 def predict(
-    recognizer: Recognizer, videos: Sequence[str], top: int, views: str | None, embeddings: str | None
-) -> Iterator[dict[str, Any]]:
-    """An entry for each readable video. `embeddings` is a file for their vectors."""
-    if embeddings and not embeddings.endswith((".npz", ".npy")):
-        raise UsageError(f"{embeddings}: the embeddings' file must end in .npz (with the paths) or .npy")
-    vectors = []
-    verdicts = track(
-        recognizer.scorer.verdicts([Sample(video) for video in videos], views), "Predicting", len(videos)
-    )
-    for video, verdict in zip(videos, verdicts, strict=True):
-        if isinstance(verdict, UnreadableVideo):
-            log.warning(f"skipped {video}: {verdict.reason}")
-            continue
-        if embeddings:
-            vectors.append((video, verdict.embedding.numpy()))
-        yield {
-            "video": video,
-            "predictions": [prediction._asdict() for prediction in recognizer.ranked(verdict, top)],
-        }
-    if embeddings and vectors:
-        names, rows = map(np.array, zip(*vectors, strict=True))
-        with replacing(Path(embeddings)) as scratch:
-            if scratch.suffix == ".npy":
-                np.save(scratch, rows)
-            else:
-                np.savez(scratch, videos=names, embeddings=rows)
-
-
-def timelines(
-    recognizer: Recognizer, videos: Sequence[str], outs: Sequence[str], font: str | None, **settings: Any
-) -> Iterator[dict[str, Any]]:
-    """An entry for each readable video. `outs` are files to write, by suffix: .json, .csv, .vtt or .mp4."""
-    from kinema.report import timeline as report
-
-    _check_outs(outs, videos)
-    entries: list[dict[str, Any]] = []
-    found: dict[str, Sequence[Segment]] = {}
-    for video in videos:
-        try:
-            found[video] = timeline = recognizer.timeline(video, **settings)
-        except UnreadableVideo as error:
-            log.warning(f"skipped {error}")
-            continue
-        listed: dict[str, Sequence[Any]] = {"segments": timeline, "damaged": timeline.damaged}
-        entries.append(
-            {"video": video} | {name: [part._asdict() for part in parts] for name, parts in listed.items()}
-        )
-        yield entries[-1]
-        for path in (_target(out, video) for out in outs):
-            if path.suffix == ".vtt":
-                report.write_subtitles(path, timeline)
-            elif path.suffix == ".mp4":
-                report.write_labelled_video(path, video, timeline, font)
-    for path in map(Path, outs):
-        if path.suffix == ".csv":
-            report.write_table(path, found)
-        elif path.suffix == ".json":
-            write_json(path, entries)
-
-
-def _target(out: str, video: str) -> Path:
-    return Path(out.replace(_NAME, Path(video).stem))
-
-
-def _check_outs(outs: Sequence[str], videos: Sequence[str]) -> None:
-    for out in outs:
-        if Path(out).suffix not in (".json", ".csv", ".vtt", ".mp4"):
-            raise UsageError(f"{out}: a timeline is written as .json, .csv, .vtt or .mp4")
-        targets = {_target(out, video) for video in videos}
-        if out.endswith((".vtt", ".mp4")) and len(targets) < len(videos):
-            raise UsageError(
-                f"{out}: each video needs a file of its own; put {_NAME} in it, and "
-                "give the videos distinct names"
-            )
-        if out.endswith(".mp4") and (taken := next((path for path in targets if path.exists()), None)):
-            raise KinemaError(f"{taken}: exists, and a video is never overwritten")
+    recognizer: Recognizer,
+    videos: Sequence[str],
+    top: int,
+    views: str | None,
+    fps: float | None,
+    embeddings: Output | None,
+) -> Generator[dict[str, Any], None, None]:
+    """Yields an entry for each readable video, and writes their vectors to `embeddings`."""
+    vectors = {}
+    sources = [recognizer.excerpt(video, fps) for video in videos]
+    outputs = track(recognizer.predictor.outputs(sources, views_text(views)), "Predicting", len(videos))
+    try:
+        for number, output in enumerate(outputs):
+            if isinstance(output, UnreadableVideo):
+                log.warning(f"skipped {videos[number]}: {output.reason}")
+                continue
+            if embeddings:
+                vectors[number] = output.embedding
+            ranked = recognizer.ranked(output.probabilities, top)
+            yield {"video": videos[number], "predictions": [prediction._asdict() for prediction in ranked]}
+    finally:  # an interrupted run keeps what it has found
+        if embeddings and vectors:
+            rows = np.stack(list(vectors.values()))
+            with embeddings.writing() as path, replacing(path) as scratch, scratch.open("wb") as file:
+                if path.suffix.lower() == ".npy":
+                    np.save(file, rows)
+                else:
+                    np.savez(file, videos=np.array([videos[number] for number in vectors]), embeddings=rows)

@@ -9,12 +9,13 @@ from typing import Any
 from kinema import machine
 from kinema.config.data import DataSettings
 from kinema.datasets import read_dataset
-from kinema.datasets.prepared import MARKER, write_prepared
-from kinema.datasets.sample import Dataset
-from kinema.datasets.selection import opened, warn_each
+from kinema.datasets.prepared import MARKER, TABLE, read_own_table, write_prepared
+from kinema.datasets.sample import Dataset, Sample
+from kinema.datasets.selection import Selection, open_samples, warn_each
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
 from kinema.evaluation.metrics import with_reasons
-from kinema.files import PARTIAL, PathLike
+from kinema.files import PARTIAL, PathLike, read_text
+from kinema.outputs import Output, OutputExists, output_path
 from kinema.progress import log, track
 from kinema.video import Video
 from kinema.video.index import ORIGIN_TAG
@@ -26,39 +27,51 @@ _X264 = {"g": "3", "bf": "0", "crf": "21", "tune": "fastdecode"}
 _TRIAL_VIDEOS, _TRIAL_FRAMES = 8, 24
 
 
-def prepare(data: PathLike, out: PathLike, *, short_side: int = 256, **given: Any) -> dict[str, Any]:
-    """Run again, it makes only what is lacking or has changed. Videos are never enlarged."""
+def prepare(
+    data: PathLike, out: PathLike, *, short_side: int = 256, overwrite: bool = False, **given: Any
+) -> dict[str, Any]:
+    """Writes the copy. Run again, it makes only what is lacking or has changed. Videos are never enlarged."""
     if not 16 <= short_side <= 2160:
         raise UsageError(f"short_side = {short_side}: choose from 16 to 2160")
-    folder, dataset = Path(out), read_dataset(data, DataSettings.parse(given))
-    _check_apart(folder, dataset)
-    selection = opened(dataset, dataset.samples)
-    facts = selection.audit.facts
+    folder, dataset = output_path(out, data), read_dataset(data, DataSettings.parse(given))
+    _check_apart(folder, dataset, overwrite)
     targets = _targets(dataset, folder)
+    selection = open_samples(dataset, dataset.samples, "index")
+    videos, rates = selection.audit.videos, {sample.path: sample.fps for sample in selection.samples}
+    copies = {s: s._replace(path=str(targets[s.path]), fps=None) for s in selection.samples}
+    harmless = _only_adds(folder, dataset, selection, copies)
+    table = Output(folder / TABLE, "prepare", [data, dataset.fold], overwrite or harmless)
 
     def is_done(path: str) -> bool:
         try:
             copy = Video(targets[path])
         except UnreadableVideo:
             return False
-        return (copy.index.digest, copy.size) == (facts[path].digest, _scaled(facts[path].size, short_side))
+        original = videos[path]
+        same_picture = (copy.index.digest, copy.size) == (original.digest, _scaled(original.size, short_side))
+        return same_picture and abs(copy.duration - original.duration) < 2 / original.fps
 
-    waiting = [path for path in facts if not is_done(path)]
+    waiting = [path for path in videos if not is_done(path)]
     if not (folder / MARKER).exists():
         write_prepared(folder, dataset, None)
     for leftover in folder.rglob(f".*{PARTIAL}*"):
         leftover.unlink()
     pixels = sum(
-        facts[p].duration * facts[p].fps * _area(_scaled(facts[p].size, short_side)) for p in waiting
+        videos[p].duration * videos[p].fps * _area(_scaled(videos[p].size, short_side)) for p in waiting
     )
-    needed, free = round(pixels * _bytes_a_pixel(waiting, folder, short_side)), shutil.disk_usage(folder).free
-    log.info(f"{len(waiting)} of {len(facts)} videos to make; they need about {needed / 1e6:,.1f} MB of disk")
+    needed, free = (
+        round(pixels * _bytes_a_pixel({path: rates[path] for path in waiting}, folder, short_side)),
+        shutil.disk_usage(folder).free,
+    )
+    log.info(
+        f"{len(waiting)} of {len(videos)} videos to make; they need about {needed / 1e6:,.1f} MB of disk"
+    )
     if needed > free:
         raise KinemaError(f"{folder}: only {free / 1e6:,.0f} MB are free; make room or lower --short-side")
 
     def convert(path: str) -> str | None:
         try:
-            _convert(Video(path), targets[path], short_side)
+            _convert(Video(path, rates[path]), targets[path], short_side)
         except UnreadableVideo as error:
             return error.reason
         return None
@@ -66,22 +79,39 @@ def prepare(data: PathLike, out: PathLike, *, short_side: int = 256, **given: An
     reasons = track(machine.parallel_map(convert, waiting, machine.cores()), "Preparing", len(waiting))
     failed = {path: reason for path, reason in zip(waiting, reasons, strict=True) if reason}
     warn_each([f"skipped {path}: {reason}" for path, reason in failed.items()])
-    kept = [s._replace(path=str(targets[s.path])) for s in selection.samples if s.path not in failed]
-    write_prepared(folder, dataset, kept)
+    with table.writing():
+        write_prepared(folder, dataset, [copy for s, copy in copies.items() if s.path not in failed])
     return {
         "out": str(folder),
-        "videos": len(facts) - len(failed),
+        "videos": len(videos) - len(failed),
         "made": len(waiting) - len(failed),
         "estimated_bytes": needed,
-        "bytes": sum(targets[path].stat().st_size for path in facts if path not in failed),
+        "bytes": sum(targets[path].stat().st_size for path in videos if path not in failed),
         "unreadable": with_reasons(selection.unreadable() | failed),
     }
 
 
-def _check_apart(folder: Path, dataset: Dataset) -> None:
+def _only_adds(folder: Path, dataset: Dataset, selection: Selection, copies: dict[Sample, Sample]) -> bool:
+    """Tells whether every row of the folder's table will stand in the new one, for the same footage."""
+    if not (folder / TABLE).is_file():
+        return False
+    digests = {copy: selection.audit.videos[sample.path].digest for sample, copy in copies.items()}
+    try:
+        rows = read_own_table(folder / TABLE, str(folder), dataset.classes)
+        return Dataset(str(folder), rows).table() == read_text(folder / TABLE) and all(
+            row in digests and (not os.path.exists(row.path) or Video(row.path).index.digest == digests[row])
+            for row in rows
+        )
+    except KinemaError:
+        return False
+
+
+def _check_apart(folder: Path, dataset: Dataset, overwrite: bool) -> None:
     place = folder.resolve()
-    if folder.exists() and not (folder / MARKER).is_file() and (not folder.is_dir() or any(folder.iterdir())):
-        raise KinemaError(f"{folder}: is not empty; choose a new folder")
+    if folder.exists() and not folder.is_dir():
+        raise KinemaError(f"{folder}: is a file; give a new folder")
+    if folder.exists() and not (overwrite or (folder / MARKER).is_file()) and any(folder.iterdir()):
+        raise OutputExists(f"{folder}: is not empty; choose a new folder, or add --overwrite")
     homes = {Path(home).resolve() for home in {os.path.dirname(sample.path) for sample in dataset.samples}}
     if any(home.is_relative_to(place) for home in homes) or (
         dataset.from_folders and place.is_relative_to(Path(dataset.root).resolve())
@@ -118,12 +148,12 @@ def _convert(video: Video, target: Path, short_side: int, count: int | None = No
     write_video(target, frames, 1 / last_shown, options=_X264, comment=ORIGIN_TAG + video.index.digest)
 
 
-def _bytes_a_pixel(paths: list[str], folder: Path, short_side: int) -> float:
-    """From encoding the beginnings of a few of the videos."""
+def _bytes_a_pixel(rates: dict[str, float | None], folder: Path, short_side: int) -> float:
+    """Estimates the size of the copies by encoding the beginnings of a few of the videos."""
     trial, size, pixels = folder / f".trial{PARTIAL}.mp4", 0, 0
-    for path in paths[:: len(paths) // _TRIAL_VIDEOS + 1]:
+    for path in list(rates)[:: len(rates) // _TRIAL_VIDEOS + 1]:
         try:
-            _convert(video := Video(path), trial, short_side, _TRIAL_FRAMES)
+            _convert(video := Video(path, rates[path]), trial, short_side, _TRIAL_FRAMES)
         except UnreadableVideo:
             continue
         size += trial.stat().st_size

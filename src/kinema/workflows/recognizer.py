@@ -1,43 +1,39 @@
 """A trained model together with its classes and preprocessing."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from importlib.util import find_spec
+from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
 
-from kinema.acceleration.engine import Engine, torch_engine
-from kinema.acceleration.export import read_onnx
 from kinema.config.data import DataSettings
 from kinema.config.machine import MachineSettings
 from kinema.config.timeline import TimelineSettings
-from kinema.datasets import Sample, read_dataset
-from kinema.datasets.sample import class_key
-from kinema.datasets.selection import Selection, for_scoring, warn_each
 from kinema.errors import KinemaError, UnreadableVideo, UsageError, some
-from kinema.evaluation.metrics import Scores
 from kinema.files import PathLike
-from kinema.inference.scoring import Scorer, VideoOutput
+from kinema.inference.engine import Engine
+from kinema.inference.predictor import Predictor, VideoOutput
 from kinema.inference.segments import Rules, Scored, Segment, segments, smoothed
 from kinema.inference.windows import windows
-from kinema.models import build
-from kinema.models.base import VideoModel
-from kinema.models.weights import WithoutRandomStart, load_weights
 from kinema.preprocess.cropping import scoring_canvas
-from kinema.preprocess.reader import ClipReader, Source
+from kinema.preprocess.reader import Excerpt, Source
 from kinema.progress import log, track
 from kinema.runs.metadata import ModelMetadata, weights_file
-from kinema.runs.tensors import read_tensors
-from kinema.runtime import Runtime
+from kinema.sharding import ONE_PROCESS, ProcessGroup
 from kinema.video import Video
 from kinema.video.memory import MemoryVideo, arriving
 from kinema.video.scan import Damage, TimedFrame, claimed_seconds, scan
 
-Footage = Any
+if TYPE_CHECKING:
+    from kinema.models.base import VideoModel
+
+VideoLike = Any
 """A path, a `Video`, or frames in memory: uint8 RGB of shape (T, 3, H, W) or (T, H, W, 3)."""
+_MEMORY_FPS = 30.0
 
 
 class Prediction(NamedTuple):
@@ -53,11 +49,13 @@ class Timeline(list[Segment]):
 
 
 class Recognizer:
-    def __init__(self, metadata: ModelMetadata, runtime: Runtime, network: VideoModel | Engine) -> None:
-        self.metadata, self.runtime = metadata, runtime
-        self._model = network if isinstance(network, VideoModel) else None
-        engine = torch_engine(network, metadata, runtime) if isinstance(network, VideoModel) else network
-        self.scorer = Scorer(engine, metadata, runtime, ClipReader(metadata.clip))
+    """Labels videos with a trained model. `kinema.load` and `kinema.train` return one."""
+
+    def __init__(
+        self, engine: Engine, metadata: ModelMetadata, file: Path, group: ProcessGroup = ONE_PROCESS
+    ) -> None:
+        self.metadata, self.file, self.group = metadata, file, group
+        self.predictor = Predictor(engine, metadata)
 
     def __repr__(self) -> str:
         return f"Recognizer({self.metadata.clip.model}, classes: {some(self.classes)})"
@@ -67,163 +65,194 @@ class Recognizer:
         return list(self.metadata.classes)
 
     @property
-    def model(self) -> VideoModel:
-        """The torch module: normalised clips → logits, not yet divided by τ."""
-        if self._model is None:
+    def model(self) -> "VideoModel":
+        """The torch module, from normalised clips to logits that are not yet divided by the temperature."""
+        if (model := getattr(self.predictor.engine, "model", None)) is None:
             raise KinemaError("this needs the PyTorch model: give the run folder, not the exported file")
-        return self._model
+        return model
 
-    def predict(self, video: Footage, top: int = 5, *, views: str | None = None, fps: float = 30) -> Any:
-        """The likeliest classes, best first; for a list of paths, a list of those.
+    def predict(
+        self, video: VideoLike, top: int = 5, *, views: str | int | None = None, fps: float | None = None
+    ) -> Any:
+        """Returns the likeliest classes, best first; for several paths, a list of those.
 
-        `fps` is the rate of frames that are given in memory.
+        `fps` is the rate of frames in memory or in a folder, which is 30 unless given.
         """
-        ranked = [self.ranked(verdict, top) for verdict in self._verdicts(video, views, fps)]
-        return ranked if _is_many(video) else ranked[0]
+        outputs, many = self._outputs(video, views, fps)
+        ranked = [self.ranked(output.probabilities, top) for output in outputs]
+        return ranked if many else ranked[0]
 
-    def embed(self, video: Footage, *, views: str | None = None, fps: float = 30) -> Tensor:
-        """The vector that the classifier reads, averaged over frames and views; for a list, a row each."""
-        vectors = torch.stack([verdict.embedding for verdict in self._verdicts(video, views, fps)])
-        return vectors if _is_many(video) else vectors[0]
+    def embed(self, video: VideoLike, *, views: str | int | None = None, fps: float | None = None) -> Any:
+        """Returns the vector that the classifier reads, averaged over frames and views.
+
+        Several paths give a row each. The result is a tensor, or a NumPy array if torch is not installed.
+        """
+        outputs, many = self._outputs(video, views, fps)
+        rows = [output.embedding for output in outputs]
+        vectors = (np.stack(rows) if many else rows[0]) if rows else np.zeros((0, 0), np.float32)
+        if not find_spec("torch"):
+            return vectors
+        import torch
+
+        return torch.from_numpy(vectors)
 
     def evaluate(
-        self, data: PathLike, split: str | None = None, views: str | None = None, **settings: Any
+        self, data: Any, split: str | None = None, views: str | int | None = None, **settings: Any
     ) -> dict[str, Any]:
-        """The measures of `kinema evaluate --json`. `settings` are the data settings, such as fold."""
-        return self.score(self.select(data, split, DataSettings.parse(settings)), views).summary()
+        """Returns the metrics of `kinema evaluate --json`. `settings` are the data settings, such as fold."""
+        from kinema.evaluation.scoring import score_selection
+        from kinema.workflows.held_out import held_out
 
-    def timeline(self, video: Footage, *, fps: float = 30, **settings: Any) -> Timeline:
-        """When each action happens in a video of any length.
+        selection = held_out(self.metadata, self.file, data, split, DataSettings.parse(settings))
+        return score_selection(self.predictor, selection, selection.samples, views_text(views)).summary()
+
+    def timeline(self, video: VideoLike, *, fps: float | None = None, **settings: Any) -> Timeline:
+        """Says when each action happens in a video of any length.
 
         `settings` are stride, smoothing, shortest and merge_gap in seconds, threshold and background.
         """
-        rules, found = Rules.of(self.metadata, TimelineSettings.parse(settings)), Timeline()
-        windows_expected = claimed_seconds(os.fspath(video)) / rules.stride if _is_path(video) else 0
-        scored = track(
-            self.window_scores(video, rules, fps, found.damaged), "Scanning", round(windows_expected)
-        )
-        found += sorted(segments(scored, self.metadata, rules))
+        found = Timeline()
+        self.fill_timeline(found, video, Rules.of(self.metadata, TimelineSettings.parse(settings)), fps)
         return found
 
-    def stream(self, frames: Iterable[Any], fps: float = 30, **settings: Any) -> Iterator[Segment]:
-        """The same on frames as they arrive: uint8 RGB at `fps`, or (seconds, frame) pairs.
+    def stream(self, frames: Iterable[Any], fps: float = _MEMORY_FPS, **settings: Any) -> Iterator[Segment]:
+        """Does the same on frames as they arrive: uint8 RGB at `fps`, or (seconds, frame) pairs.
 
         Each segment comes out once it has ended.
         """
         rules = Rules.of(self.metadata, TimelineSettings.parse(settings))
         return segments(self.window_scores(frames, rules, fps, live=True), self.metadata, rules)
 
+    def fill_timeline(
+        self,
+        found: Timeline,
+        video: VideoLike,
+        rules: Rules,
+        fps: float | None = None,
+        go_on: Callable[[Scored], bool] = lambda _: True,
+    ) -> None:
+        """Adds segments as they are found, for as long as `go_on` says so after each window."""
+        source = self._source(video, fps) if _is_path(video) else None
+        seconds = (
+            (source.end or claimed_seconds(source.path, source.fps)) if isinstance(source, Excerpt) else 0
+        )
+        scored = self.window_scores(video, rules, fps, found.damaged)
+        scored = track(takewhile(go_on, scored), "Scanning", round(seconds / rules.stride))
+        try:
+            for segment in segments(scored, self.metadata, rules):
+                found.append(segment)
+        finally:
+            found.sort()
+
     def window_scores(
         self,
-        video: Footage,
+        video: VideoLike,
         rules: Rules,
-        fps: float = 30,
+        fps: float | None = None,
         damaged: list[Damage] | None = None,
         live: bool = False,
     ) -> Iterator[Scored]:
-        """Smoothed probabilities over time. Damaged stretches are added to `damaged`."""
-        size_for = partial(scoring_canvas, settings=self.metadata.clip)
-        video = video.path if isinstance(video, Video) else video
+        """Yields smoothed probabilities over time. Damaged stretches are added to `damaged`."""
 
         def frames() -> Iterator[TimedFrame | Damage]:
-            for item in (
-                scan(os.fspath(video), size_for) if _is_path(video) else arriving(video, fps, size_for)
-            ):
+            for item in self._frames(video, fps):
                 if isinstance(item, Damage):
                     log.warning(f"{video}: damaged from {item.start:.2f} s to {item.end:.2f} s")
                     (damaged if damaged is not None else []).append(item)
                 yield item
 
-        outputs = self.scorer.run(windows(frames(), self.metadata.clip, rules.stride), live)
-        return smoothed(((cell, found.probabilities.numpy()) for cell, found in outputs if found), rules)
+        outputs = self.predictor.run(windows(frames(), self.metadata.clip, rules.stride), live)
+        return smoothed(((time_bin, found.probabilities) for time_bin, found in outputs if found), rules)
 
-    def select(self, data: PathLike, split: str | None, settings: DataSettings) -> Selection:
-        """The clips of `data` that may be scored. Classes are matched by name."""
-        if split not in (None, "train", "val", "test"):
-            raise UsageError(f"split = {split!r}: choose train, val or test")
-        dataset = read_dataset(
-            data, settings.replace(multi_label=settings.multi_label or self.metadata.multi_label)
-        )
-        known = set(map(class_key, self.classes))
-        if not known & set(map(class_key, dataset.classes)):
-            raise KinemaError(
-                f"{data}: has none of the model's classes ({some(self.classes)}), but {some(dataset.classes)}"
-            )
-        selection = for_scoring(dataset, split, set(self.metadata.trained), set(self.metadata.leaked))
-        foreign = {
-            s: [label for label in s.labels if class_key(label) not in known] for s in selection.samples
-        }
-        selection.leave_out(
-            {s: f"the model has no class {labels[0]!r}" for s, labels in foreign.items() if labels}
-        )
-        return selection
-
-    def score(self, selection: Selection, views: str | None = None) -> Scores:
-        return scores_of(self.scorer, selection, selection.samples, views)
-
-    def ranked(self, verdict: VideoOutput, top: int) -> list[Prediction]:
+    def ranked(self, probabilities: np.ndarray, top: int) -> list[Prediction]:
+        """Names the `top` likeliest classes, best first."""
         if top < 1:
             raise UsageError(f"top = {top}: must be at least 1")
-        order = verdict.probabilities.argsort(descending=True, stable=True)[:top].tolist()
-        return [
-            Prediction(self.metadata.classes[number], float(verdict.probabilities[number]))
-            for number in order
-        ]
+        order = np.argsort(-probabilities, kind="stable")[:top]
+        return [Prediction(self.metadata.classes[number], float(probabilities[number])) for number in order]
 
-    def _verdicts(self, video: Footage, views: str | None, fps: float) -> Iterator[VideoOutput]:
-        sources = [as_source(one, fps) for one in (video if _is_many(video) else [video])]
-        for verdict in self.scorer.verdicts(sources, views):
-            if isinstance(verdict, UnreadableVideo):
-                raise verdict
-            yield verdict
+    def excerpt(self, path: PathLike, fps: float | None = None) -> Excerpt:
+        """Reads a path that may end in an interval. Frames in a folder have the rate given in training."""
+        if fps is not None and not fps > 0:
+            raise UsageError(f"fps = {fps}: must be above 0")
+        return Excerpt.parse(os.fspath(path), fps or self.metadata.fps)
+
+    def _source(self, video: VideoLike, fps: float | None) -> Source:
+        if _is_path(video):
+            return self.excerpt(video, fps)
+        return video if isinstance(video, Video) else MemoryVideo(video, _MEMORY_FPS if fps is None else fps)
+
+    def _frames(self, video: VideoLike, fps: float | None) -> Iterator[TimedFrame | Damage]:
+        size_for = partial(scoring_canvas, settings=self.metadata.clip)
+        if isinstance(video, Video):
+            yield from scan(video.path, size_for, video.given_fps)
+        elif not _is_path(video):
+            yield from arriving(_iterable(video), _MEMORY_FPS if fps is None else fps, size_for)
+        else:
+            path, start, end, rate = self.excerpt(video, fps)
+            for item in scan(path, size_for, rate):
+                if end is not None and item[0] >= end:
+                    return
+                if (item.end if isinstance(item, Damage) else item.time) >= (start or 0):
+                    yield item
+
+    def _outputs(
+        self, video: VideoLike, views: str | int | None, fps: float | None
+    ) -> tuple[list[VideoOutput], bool]:
+        """Also says whether `video` stands for several videos, as any iterable of paths does."""
+        many = False
+        if not (_is_path(video) or isinstance(video, Video) or hasattr(_iterable(video), "shape")):
+            items = iter(video)
+            first = list(islice(items, 1))
+            many = not first or _is_path(first[0]) or isinstance(first[0], Video)
+            video = chain(first, items)
+        outputs = []
+        sources = [self._source(one, fps) for one in (video if many else [video])]
+        for output in self.predictor.outputs(sources, views_text(views)):
+            if isinstance(output, UnreadableVideo):
+                raise output
+            outputs.append(output)
+        return outputs, many
 
 
-def scores_of(
-    scorer: Scorer, selection: Selection, samples: Sequence[Sample], views: str | None = None
-) -> Scores:
-    """The samples' scores, with all that the selection had to skip."""
-    scores = scorer.scores(samples, views)
-    warn_each([f"skipped {name}: {reason}" for name, reason in scores.unreadable.items()])
-    scores.unreadable = selection.unreadable() | scores.unreadable
-    scores.left_out = {sample.name: reason for sample, reason in selection.left_out.items()}
-    return scores
+def views_text(views: str | int | None) -> str | None:
+    """A number of views means that many clips of one crop."""
+    return None if views is None else f"{views}x1" if str(views).isdecimal() else str(views)
 
 
-def _is_path(video: Footage) -> bool:
+def _is_path(video: VideoLike) -> bool:
     return isinstance(video, str | os.PathLike)
 
 
-def _is_many(video: Footage) -> bool:
-    return isinstance(video, list | tuple) and bool(video) and isinstance(video[0], str | os.PathLike | Video)
-
-
-def as_source(video: Footage, fps: float) -> Source:
-    if _is_path(video):
-        return Sample(os.fspath(video))
-    if isinstance(video, Video):
-        return video
+def _iterable(video: VideoLike) -> Iterable[Any]:
     if not isinstance(video, Iterable):
         raise UsageError(f"expected a path or frames, not {type(video).__name__}")
-    return MemoryVideo(list(video), fps)
+    return video
 
 
 def load(model: PathLike, **settings: Any) -> Recognizer:
-    """From a run folder, its model.safetensors or an exported .onnx file.
+    """Loads a run folder, its model.safetensors or an exported .onnx file.
 
     `settings` are precision, device, workers and threads.
     """
-    return load_on(Path(model), Runtime.choose(MachineSettings.parse(settings)))
+    return load_recognizer(Path(model), MachineSettings.parse(settings))
 
 
-def load_on(model: Path, runtime: Runtime) -> Recognizer:
+def load_recognizer(model: Path, wanted: MachineSettings, *, shared: bool = False) -> Recognizer:
+    """With `shared`, scoring is divided among the processes that torchrun or `--devices` started."""
     path = weights_file(model)
-    if path.suffix == ".onnx":
-        metadata, engine = read_onnx(path, runtime)
-        return Recognizer(metadata, runtime, engine)
-    weights, document = read_tensors(path)
-    metadata = ModelMetadata.stored(document, path)
-    # Loading leaves the caller's random stream as it was.
-    with torch.random.fork_rng(devices=[]), WithoutRandomStart():
-        network = build(metadata.clip, len(metadata.classes))
-    load_weights(network, weights, origin=str(path))
-    return Recognizer(metadata, runtime, network.eval())
+    if path.suffix.lower() == ".onnx":
+        from kinema.inference.onnx import OnnxEngine
+
+        group = ONE_PROCESS
+        if shared and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+            from kinema.runtime import Runtime
+
+            group = Runtime.choose(wanted, shared=True)
+        exported = OnnxEngine(path, wanted)
+        return Recognizer(exported, exported.metadata, path, group)
+    from kinema.acceleration.engine import load_engine
+    from kinema.runtime import Runtime
+
+    runtime = Runtime.choose(wanted, shared=shared)
+    return Recognizer(*load_engine(path, runtime), path, runtime)
