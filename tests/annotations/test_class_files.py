@@ -32,6 +32,10 @@ def labels(folder, name, classes, numbers, **given):
         "class,count\nright,5\nblink,1\nsit,2\n",
         "id name\n0 right\n1 blink\n2 sit\n",
         "action\n0 right\n1 blink\n2 sit\n",
+        "id,verb,notes\n0,right,\n1,blink,x\n2,sit,\n",
+        "Nummer Wort\n0 right\n1 blink\n2 sit\n",
+        'Study 3\n""\nclass_name\nright\nblink\nsit\n',
+        "```csv\nclass\nright\nblink\nsit\n```\n",
         "1. right\n2. blink\n3. sit\n",
         '"0","right"\n"1","blink"\n"2","sit"\n',
         "blink,1\nright,0\nsit,2\n",
@@ -64,6 +68,7 @@ def test_numbers_with_gaps_are_kept(name, text, tmp_path):
     "names",
     [
         ["action", "idle", "sit"],
+        ["no_action", "wave"],
         ["Activity", "Rest"],
         ["180 turn", "360 flip", "540 spin"],
         ["level 1", "level 2"],
@@ -74,9 +79,10 @@ def test_names_that_look_like_headings_or_numbers_are_kept(names, tmp_path):
     assert labels(tmp_path, "classes.txt", "\n".join(names), range(len(names))) == names
 
 
-def test_a_first_line_that_may_be_a_heading_is_not_guessed(tmp_path):
-    with pytest.raises(kinema.KinemaError, match="'activity', may be a class or a heading"):
-        labels(tmp_path, "classes.txt", "activity\nwalk\nrun\n", [0, 1])
+@pytest.mark.parametrize("first", ["activity\n", "List of my classes\n", "Study 3\n\n"])
+def test_a_first_line_that_may_be_a_heading_is_not_guessed(first, tmp_path):
+    with pytest.raises(kinema.KinemaError, match=f"'{first.strip()}', may be a class or a heading"):
+        labels(tmp_path, "classes.txt", first + "walk\nrun\n", [0, 1])
 
 
 def test_activitynets_heading_is_no_class():

@@ -1,5 +1,6 @@
 """The makers' own annotation files, with small stand-in videos."""
 
+import csv
 import json
 import shutil
 
@@ -125,3 +126,33 @@ def test_a_benchmarks_duplicates_are_reported_but_scored(tmp_path):
     assert outcome.json["videos"] == run("evaluate", tmp_path / "run", tmp_path, "--json").json["videos"] == 2
     assert "the same footage" in outcome.err
     assert "trainlist02.txt is missing" in refused("check", tmp_path, "--fold", 2)
+
+
+def test_the_makers_files_read_the_same_after_a_spreadsheet_has_saved_them(tmp_path):
+    def saved_again(path, separator):
+        rows = csv.reader(path.read_text().splitlines(), delimiter=separator)
+        with path.open("w", encoding="utf-16", newline="") as file:
+            csv.writer(file, delimiter="\t", quoting=csv.QUOTE_ALL).writerows([*rows, ["", ""]])
+
+    for name, separator in {"ssv1": ";", "kinetics400": ",", "activitynet": ","}.items():
+        folder = annotations(tmp_path / name, name)
+        before = read_dataset(folder, DataSettings())
+        for path in folder.glob("*.csv"):
+            saved_again(path, separator)
+        assert read_dataset(folder, DataSettings()) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "old", "new", "message"),
+    [
+        ("kinetics400", "kinetics-400_val.csv", "0wR5jVB-WPk", "#NAME?", "line 2: .*error #NAME"),
+        ("ssv1", "something-something-v1-train.csv", "100218", "100,218", "line 1: expected a line"),
+        ("activitynet", "anet_anno_action.json", '"Drinking beer"', "null", "a label is None"),
+        ("activitynet", "video_info_new.csv", "training", "trian", "a subset is 'trian'"),
+    ],
+)
+def test_a_spoilt_file_of_the_makers_is_refused(name, file, old, new, message, tmp_path):
+    path = annotations(tmp_path, name) / file
+    path.write_text(path.read_text().replace(old, new, 1))
+    with pytest.raises(kinema.KinemaError, match=message):
+        read_dataset(tmp_path, DataSettings())

@@ -49,11 +49,16 @@ def unquoted(text: str) -> str:
     return text
 
 
+def has_text(line: str) -> bool:
+    """Says whether a line holds more than the separators and quotes of an empty row."""
+    return bool(line.strip().strip(',;" \t'))
+
+
 def read_lines(path: Path) -> Iterator[tuple[int, str]]:
     """Yields the number and the text of each line, less empty lines, comments and what spreadsheets add."""
     for number, raw in enumerate(read_text(path).split("\n"), 1):
         line = unquoted(raw.strip().strip(",; \t" + _INVISIBLE))
-        if line and not line.startswith(("# ", "sep=")):
+        if has_text(line) and not line.startswith(("# ", "```", "sep=")):
             yield number, line
 
 
@@ -90,7 +95,7 @@ def _first_rows(text: str, separator: str) -> list[list[str]]:
 
 def _has_content(cells: list[str]) -> bool:
     """Says whether a row is neither empty nor a comment."""
-    return any(cells) and not (cells[0].startswith("#") and not any(cells[1:]))
+    return any(cells) and not (cells[0].startswith(("#", "```")) and not any(cells[1:]))
 
 
 def grid_of(source: str, rows: Iterable[Iterable[object]], first_line: int = 1) -> Grid:

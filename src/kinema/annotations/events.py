@@ -1,5 +1,6 @@
 """The one form that every annotation file is read into: a list of events."""
 
+import unicodedata
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ _SPLIT_NAMES = {
 
 def split_named(name: str) -> str | None:
     """Returns the split that a word such as "Validation" stands for, or None."""
-    return _SPLIT_NAMES.get(name.strip().lower())
+    return _SPLIT_NAMES.get(unicodedata.normalize("NFKC", name).strip().lower().removesuffix("."))
 
 
 class Frame(NamedTuple):

@@ -16,9 +16,12 @@ from kinema.annotations.unused import check_unused
 from kinema.annotations.workbooks import is_workbook, read_sheets
 from kinema.config.data import ColumnSettings, DataSettings
 from kinema.errors import KinemaError, UsageError, some
+from kinema.video.names import is_video_name
 
 Value = TypeVar("Value")
 MAX_COLUMNS = 2000
+_TOTALS = ("total", "grand total", "sum", "mean", "average")
+_NO_VALUE = frozenset({"na", "n/a", "nan", "null", "inf", "-", "?"})
 _TEXT_MARK = re.compile(r"^'(?=[=+\-@'])")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|REF!|VALUE!|DIV/0!|NUM!|NULL!|SPILL!)")
 
@@ -105,6 +108,7 @@ def events_in(grid: Grid, settings: DataSettings, *, has_header: bool | None = N
         return read(role, lambda cell: parse_time(visible(cell), notations[role]))
 
     labels = read("label", lambda cell: _labels(cell, settings.multi_label))
+    _check_numbered(body, roles["label"])
     ends = times("end")
     if "end" in roles and "last" in roles["end"].meaning.words:  # the last frame belongs to the span
         ends = [Frame(end.number + 1) if isinstance(end, Frame) else end for end in ends]
@@ -128,6 +132,8 @@ def columns_of(grid: Grid, first: int, has_header: bool) -> tuple[Grid, list[Col
     header = grid.rows[first] if has_header else []
     # Tables that were joined repeat their header.
     kept = [n for n in range(first + has_header, len(grid.rows)) if grid.rows[n] != header]
+    if len(kept) > 1 and _is_total(grid.rows[kept[-1]], grid.rows[kept[-2]]):
+        kept.pop()
     body = grid._replace(rows=[grid.rows[n] for n in kept], lines=[grid.lines[n] for n in kept])
     width = len(grid.rows[first])
     if width > MAX_COLUMNS and any(any(row[MAX_COLUMNS:]) for row in grid.rows):
@@ -141,6 +147,12 @@ def columns_of(grid: Grid, first: int, has_header: bool) -> tuple[Grid, list[Col
     cells = list(islice(zip_longest(*body.rows, fillvalue=""), MAX_COLUMNS))
     cells += [("",) * len(body.rows)] * (min(width, MAX_COLUMNS) - len(cells))
     return body, [Column(n + 1, header[n] if header else "", own) for n, own in enumerate(cells[:width])]
+
+
+def _is_total(row: list[str], above: list[str]) -> bool:
+    """Says whether a table's last row sums up the others."""
+    word = next(filter(None, row)).lower().rstrip(":s")
+    return word in _TOTALS and any(map(is_video_name, above)) and not any(map(is_video_name, row))
 
 
 def _notations(roles: Roles, settings: ColumnSettings, separator: str | None) -> dict[str, Notation]:
@@ -189,6 +201,14 @@ def _split(cell: str) -> str:
     if split := split_named(visible(cell)):
         return split
     raise ValueError(f"the split {cell!r} is none of {', '.join(SPLITS)}")
+
+
+def _check_numbered(body: Grid, labels: Column) -> None:
+    """Among numbered labels, a word such as NaN is a missing value, and would keep all from their names."""
+    words = [value for value in labels.values if not re.fullmatch(r"[\d.,;| ]+", value)]
+    if 0 < len(words) < len(labels.values) and all(word.lower() in _NO_VALUE for word in words):
+        row = min(map(labels.cells.index, words))
+        raise body.error(row, f"the label {labels.cells[row]!r} is no number, and the others are")
 
 
 def _check_filled(body: Grid, events: Sequence[Event], multi_label: bool) -> None:

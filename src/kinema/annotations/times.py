@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,6 +58,7 @@ def parse_time(cell: str, notation: Notation) -> Time:
     """Reads 83.5, 83,5, 1:23.5, 0:01:23.5, 1m 23.5s or 00:01:23;12. Raises ValueError for anything else."""
     if len(cell) > _LONGEST_TIME:
         raise _no_time(cell[:_LONGEST_TIME])
+    cell = unicodedata.normalize("NFKC", cell)
     if ":" in cell or ";" in cell:
         return _clock_time(cell, notation)
     if (number := _number(cell, notation)) is not None:

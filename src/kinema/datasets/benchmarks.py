@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from kinema.annotations.cells import read_lines, unquoted
+from kinema.annotations.events import split_named
 from kinema.annotations.tables import read_columns
+from kinema.annotations.times import rough_seconds
 from kinema.config.data import DataSettings
 from kinema.datasets.labels import read_class_file
-from kinema.datasets.sample import Dataset, Sample, class_key, split_named
-from kinema.errors import KinemaError, first_line
+from kinema.datasets.sample import Dataset, Sample, class_key
+from kinema.errors import KinemaError, first_line, some
 from kinema.files import read_json
 from kinema.video.names import is_video_name, listing, stem
 
@@ -68,6 +70,11 @@ def read_benchmark(folder: Path, settings: DataSettings) -> Dataset | None:
     found = _locate(root, {_identifier(entry.file) for entry in listed.entries})
     dataset = Dataset(root, [], listed.classes, listed.benchmark)
     classes = {class_key(name): name for name in listed.classes}
+    used = {label for entry in listed.entries for label in entry.labels}
+    if classes and used and classes.keys().isdisjoint(map(class_key, used)):
+        raise KinemaError(
+            f"{folder}: its class file has {some(listed.classes, 2)}, but no {some(sorted(used), 2)}"
+        )
     for file, labels, split in listed.entries:
         path = found.get(_identifier(file)) or os.path.join(root, file)
         if not labels:  # a list of ids alone: the folder that the video lies in may tell its class
@@ -110,8 +117,10 @@ def _locate(root: str, wanted: set[str]) -> dict[str, str]:
 
 
 def _lines(path: Path, pattern: str, example: str) -> Iterator[re.Match[str]]:
-    compiled = re.compile(pattern)
-    for number, line in read_lines(path):
+    compiled, lines = re.compile(pattern), list(read_lines(path))
+    if not lines:
+        raise KinemaError(f"{path}: is empty; expected lines such as {example!r}")
+    for number, line in lines:
         if not (match := compiled.fullmatch(line)):
             raise KinemaError(
                 f"{path}, line {number}: expected a line such as {example!r}, not {line[:60]!r}"
@@ -121,7 +130,7 @@ def _lines(path: Path, pattern: str, example: str) -> Iterator[re.Match[str]]:
 
 def _ids_and_labels(path: Path) -> Iterator[tuple[str, str]]:
     """Yields the rows of Something-Something's tables, whichever separator a spreadsheet gave them."""
-    for line in _lines(path, r'"?(\d+)"?\s*[;,\t|]\s*(.+)', "85;Holding something"):
+    for line in _lines(path, r'"?(\d+)(?:\.0)?"?\s*[;,\t|]\s*([^\d\s].*)', "85;Holding something"):
         yield line[1], unquoted(line[2])
 
 
@@ -129,8 +138,20 @@ def _ids_and_labels(path: Path) -> Iterator[tuple[str, str]]:
 def _as_published(path: Path) -> Iterator[None]:
     try:
         yield
-    except (KeyError, TypeError, AttributeError) as error:
+    except (KeyError, TypeError, AttributeError, ValueError) as error:
         raise KinemaError(f"{path}: not laid out as its makers publish it ({first_line(error)})") from None
+
+
+def _label(stored: object) -> str:
+    if isinstance(stored, str) and stored.strip():
+        return stored.strip()
+    raise ValueError(f"a label is {stored!r}")
+
+
+def _subset(stored: str) -> str:
+    if split := split_named(stored):
+        return split
+    raise ValueError(f"a subset is {stored!r}")
 
 
 def _split_in(path: Path) -> str | None:
@@ -186,7 +207,7 @@ def _something_v2(annotations: AnnotationFiles, fold: int) -> Listing | None:
         split = _split_in(path)
         with _as_published(path):
             for row in read_json(path):
-                label = row["template"].replace("[", "").replace("]", "")
+                label = _label(row["template"]).replace("[", "").replace("]", "")
                 entries.append(Entry(f"20bn-something-something-v2/{row['id']}.webm", (label,), split))
     for path in annotations.matching(r"test-answers\.csv"):
         entries += [
@@ -201,7 +222,7 @@ def _kinetics_table(path: Path) -> Iterator[tuple[str, Entry]]:
     if table := read_columns(path, ("youtube_id", "label", "time_start", "time_end")):
         (body, columns), split = table, _split_in(path)
         for row, (name, label, *times) in enumerate(zip(*columns, strict=True)):
-            whole = [int(found[1]) for time in times if (found := re.fullmatch(r"(\d{1,6})([.,]0+)?", time))]
+            whole = [int(time) for time in map(rough_seconds, times) if time is not None and not time % 1]
             if not (name and label and len(whole) == 2):
                 raise body.error(row, "expected an id, a label, and whole seconds as times")
             yield name, Entry(f"{split}/{name}_{whole[0]:06}_{whole[1]:06}.mp4", (label,), split)
@@ -244,14 +265,15 @@ def _activitynet(annotations: AnnotationFiles, fold: int) -> Listing | None:
         entries = [
             Entry(
                 f"{name}.mp4",
-                tuple(dict.fromkeys(part["label"] for part in parts)),
-                split_named(video["subset"]),
+                tuple(dict.fromkeys(_label(part["label"]) for part in parts)),
+                _subset(video["subset"]),
             )
             for name, video in videos.items()
             if (parts := video["annotations"])
         ]
     names = annotations.matching(r"action_name\.csv")
-    return Listing("ActivityNet", entries, read_class_file(names[0]) if names and path in bmn else [])
+    classes = read_class_file(names[0]) if names and path in bmn else []
+    return Listing("ActivityNet", entries, [name for name in classes if class_key(name) != "action"])
 
 
 _READERS: list[Callable[[AnnotationFiles, int], Listing | None]] = [

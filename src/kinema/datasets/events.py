@@ -1,5 +1,7 @@
 """Turns the events of an annotation file into samples: videos are found, and times become seconds."""
 
+import math
+
 from kinema.annotations.events import Annotations, Event, Frame
 from kinema.config.data import DataSettings
 from kinema.datasets.frames import Clocks
@@ -49,15 +51,18 @@ def _span(event: Event, path: str, clocks: Clocks) -> tuple[float | None, float 
 
 
 def _check_open_spans(annotations: Annotations, samples: list[Sample]) -> None:
-    """A span without an end runs to the recording's end. If others follow it, its end was forgotten."""
-    unended = {n: s for n, s in enumerate(samples) if s.start is not None and s.end is None}
-    last_start = dict.fromkeys((sample.path for sample in unended.values()), 0.0)
-    for sample in samples if unended else ():
-        if sample.path in last_start:
+    """A span may run from a recording's start or to its end. If it runs over others, a time was forgotten."""
+    open_spans = [number for number, s in enumerate(samples) if (s.start is None) != (s.end is None)]
+    first_end = {samples[number].path: math.inf for number in open_spans}
+    last_start = dict.fromkeys(first_end, 0.0)
+    for sample in samples if open_spans else ():
+        if sample.path in first_end:
             last_start[sample.path] = max(last_start[sample.path], sample.start or 0)
-    for number, sample in unended.items():
-        if (sample.start or 0) < last_start[sample.path]:
-            raise KinemaError(
-                f"{annotations.source}, line {annotations.events[number].line}: "
-                "the span has a start but no end, and later spans follow it"
-            )
+            if sample.start is not None and sample.end is not None:
+                first_end[sample.path] = min(first_end[sample.path], sample.end)
+    for number in open_spans:
+        sample, place = samples[number], f"{annotations.source}, line {annotations.events[number].line}"
+        if sample.start is not None and sample.start < last_start[sample.path]:
+            raise KinemaError(f"{place}: the span has a start but no end, and later spans follow it")
+        if sample.end is not None and sample.end > first_end[sample.path]:
+            raise KinemaError(f"{place}: the span has an end but no start, and other spans come before it")

@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kinema.annotations.cells import read_lines
+from kinema.annotations.events import split_named
 from kinema.config.data import ColumnSettings, DataSettings
 from kinema.datasets.frames import Clocks, FrameTimes
 from kinema.datasets.locate import locate, resolved
-from kinema.datasets.sample import Dataset, Sample, split_named
+from kinema.datasets.sample import Dataset, Sample
 from kinema.errors import KinemaError, UsageError, some
 from kinema.video.names import is_video_name, listing
 
