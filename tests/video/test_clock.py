@@ -177,8 +177,8 @@ def segment(numbers, start, sound=False):
 
 @pytest.mark.parametrize(
     "starts",
-    [(31, 1), (1, 3), (2, 3.4), (WRAP / TICKS - 3, WRAP / TICKS - 1)],
-    ids=["reset", "joined", "overlap", "wrap"],
+    [(31, 1), (3600, 1), (1, 3), (2, 3.4), (WRAP / TICKS - 2.5, WRAP / TICKS - 0.5)],
+    ids=["reset", "long reset", "joined", "overlap", "wrap"],
 )
 def test_joined_transport_streams_run_on(starts, tmp_path):
     path = tmp_path / "a.ts"
@@ -190,9 +190,16 @@ def test_joined_transport_streams_run_on(starts, tmp_path):
     assert [frame.time for frame in scan(str(path), same_size)] == video.times.tolist()
 
 
+def test_frames_are_found_beyond_a_leap_of_hours(tmp_path):
+    path = tmp_path / "a.ts"
+    path.write_bytes(segment(range(50), 1, sound=True) + segment(range(50, 100), 30_001, sound=True))
+    video = kinema.Video(path)
+    assert numbers_in(video.pixels(video.between(30_001, 30_001.1))) == [75, 76, 77]
+
+
 def test_the_sound_of_a_labelled_copy_stays_with_its_frames_over_many_resets(tmp_path):
     path = tmp_path / "a.ts"
-    path.write_bytes(b"".join(segment(range(50), start, sound=True) for start in (31, 1, 1, 1, 1, 1)))
+    path.write_bytes(b"".join(segment(range(50), start, sound=True) for start in (3100, 31, 1, 1, 1, 1)))
     write_labelled_video(tmp_path / "copy.mp4", str(path), [])
     assert kinema.Video(tmp_path / "copy.mp4").times == pytest.approx(np.arange(300) / 25)
     with av.open(tmp_path / "copy.mp4") as container:

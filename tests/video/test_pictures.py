@@ -222,6 +222,7 @@ def test_multipart_mjpeg_as_a_camera_sends_it(ending, tmp_path):
         b"".join(parts) + (parts[0][:300] if ending == "cut" else ending)
     )
     assert np.array_equal(kinema.Video(path).pixels(range(50)), front_to_back(source, (48, 64)))
+    assert np.array_equal(kinema.Video(path).pixels([47]), front_to_back(source, (48, 64))[[47]])
     assert (kinema.Video(path, 10).duration, len(scanned(path))) == (pytest.approx(5), 50)
 
 

@@ -42,6 +42,14 @@ class Clock(NamedTuple):
     """The seconds between frames, until the timestamps tell."""
     from_zero: bool = True
     """Whether the first frame is at 0, rather than at its timestamp."""
+    period: int | None = None
+    """The ticks after which the source's own counter wraps, where FFmpeg has made up for that."""
+
+    def hides_a_reset(self, before: float, after: float) -> bool:
+        """Whether a leap ahead is really a reset by over a minute, which FFmpeg takes for a wrap."""
+        if self.period is None or (after - before) * self.unit <= 60:
+            return False
+        return after % self.period < before % self.period
 
     def timed(self, frames: Iterable[tuple[float | None, T]]) -> Iterator[tuple[float, T]]:
         """Turns (timestamp, frame) into (seconds, frame). It looks ahead only past odd timestamps."""
@@ -96,7 +104,10 @@ class _Reading(Generic[T]):
                 behind.append(place)
                 reach = _MOST_FRAMES_WAITING
             elif timestamp is not None and timestamp > anchor and not self._is_outlier(place, anchor):
-                return self._up_to(place, timestamp)
+                if not self.clock.hides_a_reset(anchor, timestamp):
+                    return self._up_to(place, timestamp)
+                behind.append(place)
+                break
             place += 1
         usual = median_low(self.intervals)
         if behind and behind[0] == 0:

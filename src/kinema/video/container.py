@@ -26,8 +26,8 @@ _FORMATS = (
     "dhav,mpjpeg,jpeg_pipe,hxvs,ifv,ingenient,iv8,luodat,lvf,mxg,nc,sdr2,cine,ser,"  # cameras' own
     "mp3,wav,aac,flac"  # let in only to be told that they hold no video
 )
-# Saved from a live camera, these end wherever the capture was stopped, also within a frame.
-_CAPTURES = ("dhav", "mpjpeg")
+# Saved from a live camera, these have no index, and end wherever the capture was stopped.
+CAPTURES = ("dhav", "mpjpeg")
 _BARE = ("jpeg_pipe", "ser")  # FFmpeg reads no times from them, yet does not flag them so
 _LONGEST_PART_HEADER = 1024  # bytes
 _OPTIONS = {"format_whitelist": _FORMATS, "protocol_whitelist": "file", "max_pixels": str(MAX_PIXELS)}
@@ -82,7 +82,8 @@ def clock_of(stream: VideoStream) -> Clock:
     rates = [float(rate) for rate in (stream.guessed_rate, stream.average_rate) if rate]
     # Where frames come unevenly, FFmpeg's guess is only the time base: 1000 for a browser's recording.
     rate = next((rate for rate in rates if rate * float(stream.time_base or 0) < 1 or rate < 1000), 25)
-    return Clock(float(stream.time_base or 0), 1 / rate)
+    period = 2**33 if stream.container.format.name in ("mpeg", "mpegts") else None
+    return Clock(float(stream.time_base or 0), 1 / rate, period=period)
 
 
 def assumed_fps(container: InputContainer, stream: VideoStream) -> float | None:
@@ -105,7 +106,7 @@ def lists_beyond_its_end(path: str, stream: VideoStream) -> bool:
 
 def packets(path: str, container: InputContainer, stream: VideoStream) -> Iterator[av.Packet]:
     """The stream's packets that hold data, from the current position."""
-    last, end, is_capture = time.monotonic(), 0, container.format.name in _CAPTURES
+    last, end, is_capture = time.monotonic(), 0, container.format.name in CAPTURES
     try:
         for packet in container.demux(stream):
             if is_capture:

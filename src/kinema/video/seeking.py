@@ -9,7 +9,7 @@ from av.container import InputContainer
 from av.video import VideoFrame, VideoStream
 from av.video.frame import PictureType
 
-from kinema.video.container import open_video, packets
+from kinema.video.container import CAPTURES, open_video, packets
 from kinema.video.decode import every_frame
 from kinema.video.failures import unreadable
 from kinema.video.index import Index
@@ -103,9 +103,12 @@ def _from_key(
 ) -> Iterator[av.Packet]:
     """Packets from the key frame with this timestamp on; none if it cannot be found."""
     # With reordered frames the key's packet may have been read already, as part of the group before.
-    if gap > _WORTH_A_SEEK or stream.codec_context.has_b_frames:
+    if (gap > _WORTH_A_SEEK or stream.codec_context.has_b_frames) and container.format.name not in CAPTURES:
         has_no_index = container.format.name.startswith("mpeg")  # so the seek lands only somewhere near
-        container.seek(timestamp - round(has_no_index / (stream.time_base or 1)), stream=stream)
+        try:
+            container.seek(timestamp - round(has_no_index / (stream.time_base or 1)), stream=stream)
+        except av.FFmpegError:  # as across a long gap, in a file that plays well
+            return iter(())
         feed = packets(path, container, stream)
     for packet in feed:
         if packet.pts == timestamp:

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain
 
 import av
 from av.audio import AudioStream
 from av.container import InputContainer, OutputContainer
 
-from kinema.video.container import open_video
+from kinema.video.clock import Clock
+from kinema.video.container import clock_of, open_video
 from kinema.video.scan import is_sequence, timed_frames
 
 _MP4_CODECS = ("aac", "mp3", "opus", "ac3")
@@ -21,15 +21,17 @@ def sound_packets(path: str, target: OutputContainer) -> Iterator[Iterator[av.Pa
     if is_sequence(path):
         yield iter(())
         return
-    with open_video(path) as (source, _):
+    with open_video(path) as (source, picture):
         track = next(iter(source.streams.audio), None)
         if track and track.codec_context and track.codec_context.codec.canonical_name in _MP4_CODECS:
-            yield _retimed(path, source, track, target.add_stream_from_template(track))
+            yield _retimed(path, source, clock_of(picture), track, target.add_stream_from_template(track))
         else:
             yield iter(())
 
 
-def _retimed(path: str, source: InputContainer, track: AudioStream, copy: AudioStream) -> Iterator[av.Packet]:
+def _retimed(
+    path: str, source: InputContainer, clock: Clock, track: AudioStream, copy: AudioStream
+) -> Iterator[av.Packet]:
     unit = float(track.time_base or 1)
     coming = (round(shift / unit) for shift in _shifts(path))
     shift, shifts = next(coming, 0), list[int]()
@@ -38,18 +40,24 @@ def _retimed(path: str, source: InputContainer, track: AudioStream, copy: AudioS
         for packet in source.demux(track):
             if not packet.size or packet.pts is None:
                 continue
-            if previous is not None and (previous - packet.pts) * unit > 0.1:
+            if previous is not None and (
+                (previous - packet.pts) * unit > 0.1 or clock.hides_a_reset(previous, packet.pts)
+            ):
                 # The clock was reset. Only now is it worth decoding all frames, to do as they do.
                 shifts = shifts or [shift, *coming]
                 seamless = previous + shift + (packet.duration or 1) - packet.pts
-                _, shift = min(
-                    chain([(_NEAR / unit, seamless)], ((abs(s - seamless), s) for s in shifts if s > shift))
-                )
+                shift = _nearest([other for other in shifts if other != shift], seamless, _NEAR / unit)
             previous = packet.pts
             if written is None or previous + shift > written:
                 packet.pts = packet.dts = written = previous + shift
                 packet.stream = copy
                 yield packet
+
+
+def _nearest(values: list[int], wanted: int, reach: float) -> int:
+    """The value that is nearest to the wanted one, or that itself if none is within reach."""
+    best = min(values, key=lambda value: abs(value - wanted), default=wanted)
+    return best if abs(best - wanted) < reach else wanted
 
 
 def _shifts(path: str) -> Iterator[float]:
