@@ -41,8 +41,8 @@ def test_moved_videos_are_found_by_name_if_one_file_has_it(tmp_path):
 
 
 def test_a_missing_video_does_not_take_a_listed_one_of_its_name(tmp_path):
-    touch(tmp_path, "sit/1.mp4", "moved/2.mp4")
-    samples = read(tmp_path, "wave/1.mp4 0\nsit/1.mp4 1\nsit/2.mp4 1\n", root=tmp_path)
+    touch(tmp_path, "sit/1.mp4", "moved/2.tif")
+    samples = read(tmp_path, "wave/1.mp4 0\nsit/1.mp4 1\nsit/2.tif 1\n", root=tmp_path)
     assert [Path(s.path).parent.name for s in samples] == ["wave", "sit", "moved"]
 
 
@@ -82,6 +82,15 @@ def test_a_lists_frame_counts_count_the_pictures_that_are_there(numbers, fps, tm
     samples = read(tmp_path, "take 9 0\ntake 2 4 1\n", fps=fps)
     assert [video.between(s.start, s.end) for s in samples] == [range(8), range(2, 6)]
     assert samples[0].end == video.duration
+
+
+def test_a_tables_frame_numbers_are_those_in_the_pictures_names(tmp_path):
+    (tmp_path / "take").mkdir()
+    for number in range(0, 40, 5):
+        Image.new("L", (8, 8)).save(tmp_path / f"take/img_{number:05}.png")
+    (sample,) = read(tmp_path, "video,label,start_frame,end_frame\ntake,x,5,20\n", fps=10)
+    assert (sample.start, sample.end) == (0.5, 2)
+    assert kinema.Video(sample.path, 10).between(sample.start, sample.end) == range(1, 4)
 
 
 def test_overlapping_spans_have_both_labels_on_the_overlap(tmp_path):

@@ -11,9 +11,15 @@ from kinema.annotations.times import rough_seconds
 from kinema.config.data import ColumnSettings
 from kinema.errors import UsageError, some
 from kinema.video.names import is_video_name
+from kinema.video.tiff import is_tiff_name
 
 ROLES = ("video", "label", "split", "group", *TIME_ROLES)
 _MOST_ROWS_SAMPLED = 1000
+
+
+def names_a_video(name: str) -> bool:
+    """Says whether a name has the suffix of a video file or of a TIFF stack."""
+    return is_video_name(name) or is_tiff_name(name)
 
 
 class Column:
@@ -51,7 +57,7 @@ class Column:
 
     @cached_property
     def holds_videos(self) -> bool:
-        return 2 * sum(map(is_video_name, self.sample)) > len(self.sample)
+        return 2 * sum(map(names_a_video, self.sample)) > len(self.sample)
 
     def precedes(self, other: "Column") -> bool:
         """Says whether this column could hold the starts, and the other the ends, of spans."""
@@ -99,7 +105,7 @@ def find_header(rows: list[list[str]], settings: ColumnSettings) -> tuple[int, b
 
 
 def _is_data(row: list[str]) -> bool:
-    return sum(map(bool, row)) > 1 and any(map(is_video_name, row))
+    return sum(map(bool, row)) > 1 and any(map(names_a_video, row))
 
 
 def column_named(name: str, columns: list[Column], setting: str) -> Column:

@@ -33,7 +33,8 @@ _ROLE_WORDS = {
 _RANKS = {
     word: (role, rank) for role, words in _ROLE_WORDS.items() for rank, word in enumerate(words.split())
 }
-_FILLER = _set("name names of the id idx index no nr num number")
+_COUNTERS = _set("id idx index no nr num number")
+_FILLER = _set("name names of the") | _COUNTERS
 _QUALIFIERS = {
     "video": _set("source src input relative rel full absolute location url uri frame frames"),
     "label": _set("type code text true ground truth gt video clip"),
@@ -44,7 +45,7 @@ _TIME_WORDS = _set("time times timestamp timestamps timecode tc t ts zeit temps 
 _SPAN_WORDS = _set("at point relative span segment seg bout interval trial video clip") | {
     word for word, (role, _) in _RANKS.items() if role == "label"
 }
-_WEAK_WORDS = _set("first last from to in out von bis fine")
+WEAK_WORDS = _set("first last from to in out von bis fine")
 _OTHER_SPLIT_WORDS = _set("fold folds holdout")
 _NOT_TIMES = _set(
     "date datetime day week month year dob age created modified updated fps rate hz speed velocity x y z "
@@ -80,6 +81,7 @@ class Heading(NamedTuple):
 def words_in(heading: str) -> tuple[str, ...]:
     """Splits `startTime_s`, `Start time (s)` and `STARTTIME` into their words, in lower case."""
     plain = unicodedata.normalize("NFKD", visible(heading[:_LONGEST_HEADING]))
+    plain = plain.replace("%", " percent ").replace("#", " number ")
     plain = "".join(letter for letter in plain if not unicodedata.combining(letter))
     plain = re.sub(r"(?<=[a-z])(?=[A-Z][a-z]|I[Dd])", " ", plain).casefold()
     return tuple(word for run in re.findall(r"[^\W\d_]+|\d+", plain) for word in _parts(run))
@@ -125,17 +127,30 @@ def _unit(words: tuple[str, ...]) -> str | None:
     return clocks.get(tuple(named), "mm:ss")
 
 
+def _before_origin(words: tuple[str, ...]) -> tuple[str, ...]:
+    """Drops the words that only say where the clock begins, as in "End (s from start of video)"."""
+    for place, word in enumerate(words):
+        if word in ("from", "since", "after") and any(_role_of(each) in TIME_ROLES for each in words[:place]):
+            return words[:place]
+    return words
+
+
 def _time_heading(words: tuple[str, ...]) -> Heading | None:
+    unit = _unit(words)
+    words = _before_origin(words)
     marks = [word for word in words if _role_of(word) in TIME_ROLES]
-    if not marks or not _NOT_TIMES.isdisjoint(words):
+    if not marks:
         return None
-    # "Start (s from onset)" is a start, "start offset" too, and "time in s" is neither.
-    strong = [word for word in marks if word not in _WEAK_WORDS]
+    # "Start offset" is a start, and "time in s" is neither.
+    strong = [word for word in marks if word not in WEAK_WORDS]
     if marks == ["in"] and words[0] != "in" and UNIT_WORDS.keys() & words[words.index("in") :]:
         return None
     mark = next((word for word in strong if word != "offset"), (strong or marks)[0])
-    role, unit = _RANKS[mark][0], _unit(words)
-    others = set(words) - {mark, "offset", *UNIT_WORDS} - _WEAK_WORDS - _TIME_WORDS - _FILLER
+    role = _RANKS[mark][0]
+    if not _NOT_TIMES.isdisjoint(words):
+        # "Start x" is no time, but "start (frames at 25 fps)" is one, in a unit that is not understood.
+        return Heading(suggests="times") if strong and unit and "speed" not in words else None
+    others = set(words) - {mark, "offset", *UNIT_WORDS} - WEAK_WORDS - _TIME_WORDS - _FILLER
     unknown = others - _SPAN_WORDS
     if role == "duration" and others & {"video", "file", "recording", "media", "total"}:
         return Heading(suggests="other")
@@ -144,7 +159,12 @@ def _time_heading(words: tuple[str, ...]) -> Heading | None:
     if {_RANKS[word][0] for word in strong if word != "offset"} >= {"start", "end"}:
         return Heading(suggests="times")
     rank = (len(unknown), len(others), unit == "frames")
-    certain = not unknown or (unit is not None and not any(word.isdecimal() for word in unknown))
+    if unit is None:  # "start index" may count frames or rows
+        certain = not unknown and _COUNTERS.isdisjoint(words)
+    else:  # "start (1/100 s)" is not in seconds, and "start (m)" may be in metres
+        certain = not any(map(str.isdecimal, unknown)) and (
+            unit != "minutes" or {"m", "mm"}.isdisjoint(words)
+        )
     return Heading(role, certain, rank, unit, "times")
 
 
@@ -154,7 +174,7 @@ def _text_heading(words: tuple[str, ...]) -> Heading | None:
         if ranks := [_RANKS[word][1] for word in words if _role_of(word) == role]:
             others = {word for word in words if _role_of(word) != role}
             unknown = others - qualifiers - _FILLER - {"s"}
-            numbered = not others.isdisjoint(_FILLER - {"name", "names", "of", "the"})
+            numbered = not others.isdisjoint(_COUNTERS)
             if role == "group" and others - {"id", "name"}:
                 continue
             if role in ("video", "label") and unknown & {*_NOT_TIMES, *_TIME_WORDS, *UNIT_WORDS, "count"}:

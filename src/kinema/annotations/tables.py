@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kinema.annotations.cells import HEADER_WITHIN_ROWS, Grid, read_delimited, visible
-from kinema.annotations.columns import Column, Roles, assign_roles, find_header
+from kinema.annotations.columns import Column, Roles, assign_roles, find_header, names_a_video
 from kinema.annotations.events import SPLITS, Annotations, Event, Frame, Time, split_named
 from kinema.annotations.headings import TIME_ROLES, words_in
 from kinema.annotations.times import Notation, notation_of, parse_time
@@ -16,7 +16,6 @@ from kinema.annotations.unused import check_unused
 from kinema.annotations.workbooks import is_workbook, read_sheets
 from kinema.config.data import ColumnSettings, DataSettings
 from kinema.errors import KinemaError, UsageError, some
-from kinema.video.names import is_video_name
 
 Value = TypeVar("Value")
 MAX_COLUMNS = 2000
@@ -152,7 +151,7 @@ def columns_of(grid: Grid, first: int, has_header: bool) -> tuple[Grid, list[Col
 def _is_total(row: list[str], above: list[str]) -> bool:
     """Says whether a table's last row sums up the others."""
     word = next(filter(None, row)).lower().rstrip(":s")
-    return word in _TOTALS and any(map(is_video_name, above)) and not any(map(is_video_name, row))
+    return word in _TOTALS and any(map(names_a_video, above)) and not any(map(names_a_video, row))
 
 
 def _notations(roles: Roles, settings: ColumnSettings, separator: str | None) -> dict[str, Notation]:

@@ -9,6 +9,7 @@ from itertools import combinations
 
 from kinema.annotations.columns import Column, Roles
 from kinema.annotations.events import split_named
+from kinema.annotations.headings import WEAK_WORDS
 from kinema.annotations.times import SECONDS_IN, UNIT_WORDS, rough_seconds
 
 _OTHER_SPLIT_NAMES = {
@@ -17,6 +18,7 @@ _OTHER_SPLIT_NAMES = {
 }  # fmt: skip
 _RANGE = re.compile(r"[(\[]?([\d.:]+)\s*s?\s*(?:-|–|—|to|,|;|-->)\s*([\d.:]+)\s*s?[)\]]?")
 _TOLERANCE_SECONDS = 0.5
+_UNIX_TIMES = 1e9
 _LENGTHS = (("frames",), ("seconds",))
 
 
@@ -109,14 +111,16 @@ def _possible_times(roles: Roles, unused: list[Column]) -> list[Column]:
     # A length alone places no span: tables of whole clips often give each clip's.
     lengths = [c for c in numeric if c.meaning.role == "duration" or c.meaning.words in _LENGTHS]
     numeric = [column for column in numeric if column not in lengths]
+    if not any(column.heading for column in roles.values()):  # only a first column is surely an id
+        return [column for column in numeric if column.number > 1] or list(filter(_has_ranges, unused))
+    numeric = [c for c in numeric if max(filter(None, c.times), default=0) < _UNIX_TIMES]
     if plain := [c for c in numeric if c.meaning.suggests == "times" or _has_clocks(c)]:
         return plain
-    if plain := [
-        c
-        for c in unused
-        if _has_ranges(c) or (c.meaning.role in ("start", "end") and c.meaning.certain and _has_clocks(c))
-    ]:
-        return plain
+    if ranges := list(filter(_has_ranges, unused)):
+        return ranges
+    unreadable = [column for column in unused if _is_headed_as_time(column)]
+    if {column.meaning.role for column in unreadable} == {"start", "end"}:
+        return unreadable
     for first, second in combinations(numeric[:20], 2):
         if second.number == first.number + 1 and first.precedes(second):
             return [first, second]
@@ -127,6 +131,13 @@ def _possible_times(roles: Roles, unused: list[Column]) -> list[Column]:
         if _varies_within_a_video(column, roles["video"])
         or any(abs(column.number - end.number) == 1 for end in ends)
     ]
+
+
+def _is_headed_as_time(column: Column) -> bool:
+    """Says whether a column has a start's or an end's heading and digits, though no readable times."""
+    heading = column.meaning
+    clear = heading.role in ("start", "end") and heading.certain and not WEAK_WORDS.issuperset(heading.words)
+    return clear and any(re.search(r"\d", cell) for cell in column.sample)
 
 
 def _has_clocks(column: Column) -> bool:

@@ -48,7 +48,11 @@ def read_sheets(path: Path, only: str | None = None) -> dict[str, Grid]:
             name: grid_of(f"{path}, sheet {name!r}", _values(book, name))
             for name in (shown if only is None else [only])
         }
-    except (CalamineError, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+    except BaseException as error:
+        # Some damage makes the library panic, and that exception has no class that could be imported.
+        damage = CalamineError | zipfile.BadZipFile | zlib.error | RuntimeError | EOFError | UnicodeError
+        if not isinstance(error, damage) and type(error).__name__ != "PanicException":
+            raise
         raise KinemaError(f"{path}: cannot be read as a workbook ({first_line(error)})") from None
 
 

@@ -10,6 +10,8 @@ from kinema.datasets.overlaps import share_labels
 from kinema.datasets.sample import Dataset, Sample
 from kinema.errors import KinemaError
 
+_SHORTEST_SECONDS = 0.002
+
 
 def dataset_of(annotations: Annotations, root: str, settings: DataSettings) -> Dataset:
     """Makes a sample of each event. It opens only videos whose spans are given in frames or timecodes."""
@@ -28,6 +30,12 @@ def dataset_of(annotations: Annotations, root: str, settings: DataSettings) -> D
             raise KinemaError(f"{annotations.source}, line {event.line}: {problem}") from None
         samples.append(Sample(path, event.labels, event.split, event.group, start, end))
     _check_open_spans(annotations, samples)
+    lengths = [sample.end - (sample.start or 0) for sample in samples if sample.end is not None]
+    if lengths and max(lengths) < _SHORTEST_SECONDS:
+        raise KinemaError(
+            f"{annotations.source}: no span lasts {_SHORTEST_SECONDS} s; if the times are a spreadsheet's "
+            "fractions of a day, format their cells as times, or else give --columns.unit"
+        )
     if settings.multi_label:
         samples = share_labels(samples, clocks)
     return Dataset(root, samples, columns=annotations.columns)

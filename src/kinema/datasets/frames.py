@@ -21,15 +21,17 @@ class FrameTimes(NamedTuple):
     edges: NDArray[np.float64]
     """Each frame's time, and then the video's end. A video that cannot be read has only a 0."""
     fps: float
+    numbered: bool = False
+    """Whether the frames are pictures that carry their own numbers, of which some may be left out."""
 
     def of_frame(self, number: int) -> float:
-        """Beyond the end the clock runs on, so that a span that is too long stays too long."""
+        """Counts the frames that are there. Beyond the end the clock runs on, so a wrong number shows."""
         last = len(self.edges) - 1
         return float(self.edges[min(number, last)]) + max(0, number - last) / self.fps
 
     def seconds(self, time: Time) -> float:
         if isinstance(time, Frame):
-            return self.of_frame(time.number)
+            return time.number / self.fps if self.numbered else self.of_frame(time.number)
         return self._of_timecode(time) if isinstance(time, Timecode) else time
 
     def after(self, start: Time, duration: Time) -> float:
@@ -37,9 +39,9 @@ class FrameTimes(NamedTuple):
         if not isinstance(duration, Frame):
             return round(self.seconds(start) + self.seconds(duration), 9)
         if isinstance(start, Frame):
-            return self.of_frame(start.number + duration.number)
+            return self.seconds(Frame(start.number + duration.number))
         first = int(np.searchsorted(self.edges, self.seconds(start) - 1e-4))
-        if first == len(self.edges):
+        if self.numbered or first == len(self.edges):
             return self.seconds(start) + duration.number / self.fps
         return self.of_frame(first + duration.number)
 
@@ -54,7 +56,7 @@ class FrameTimes(NamedTuple):
         # At 29.97 and 59.94 frames a second, drop-frame timecode skips numbers in nine minutes out of ten.
         minutes = code.seconds // 60
         skipped = nominal // 15 * (minutes - minutes // 10) if code.drop_frame and nominal % 30 == 0 else 0
-        return self.of_frame(code.seconds * nominal + code.frames - skipped)
+        return self.seconds(Frame(code.seconds * nominal + code.frames - skipped))
 
 
 class Clocks:
@@ -80,9 +82,11 @@ class Clocks:
         if key not in self._known:
             try:
                 video = Video(path, self.fps)
-                self._known[key] = FrameTimes(np.append(video.times, video.duration), video.fps)
             except UnreadableVideo:
                 self._known[path] = self._unread
                 return self._unread
+            assumed = video.index.assumed_fps
+            fps = (self.fps or assumed) if assumed else video.fps
+            self._known[key] = FrameTimes(np.append(video.times, video.duration), fps, assumed is not None)
         self._known[path] = self._known[key]
         return self._known[path]

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from kinema.annotations.cells import read_lines
+from kinema.annotations.columns import names_a_video
 from kinema.annotations.events import split_named
 from kinema.config.data import ColumnSettings, DataSettings
 from kinema.datasets.frames import Clocks, FrameTimes
 from kinema.datasets.locate import locate, resolved
 from kinema.datasets.sample import Dataset, Sample
 from kinema.errors import KinemaError, UsageError, some
-from kinema.video.names import is_video_name, listing
+from kinema.video.names import listing
 
 
 def lists_in(folder: Path) -> dict[Path, str | None]:
@@ -69,7 +70,7 @@ def _entry(line: str, root: str, multi_label: bool) -> tuple[str, tuple[str, ...
     name, numbers = _name_and_numbers(line)
     if not numbers:
         return None
-    if is_video_name(name):
+    if names_a_video(name):
         return resolved(root, name), tuple(numbers), None
     while len(numbers) > 2 and os.path.isdir(resolved(root, f"{name} {numbers[0]}")):  # as in "take 2"
         name = f"{name} {numbers.pop(0)}"

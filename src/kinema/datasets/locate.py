@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from kinema.annotations.cells import visible
+from kinema.annotations.columns import names_a_video
 from kinema.errors import some
 from kinema.progress import log
-from kinema.video.names import is_video_name, listing, stem
+from kinema.video.names import listing, stem
 
 
 def resolved(root: str, name: str) -> str:
@@ -47,7 +48,7 @@ def locate(paths: Iterable[str], root: str, *, search: bool) -> dict[str, str]:
 
 def _may_differ(path: str) -> bool:
     """Says whether the file could be in its place under a slightly different name."""
-    return not (is_video_name(path) and path.isascii())
+    return not (names_a_video(path) and path.isascii())
 
 
 def _key(path: str) -> str:
@@ -59,7 +60,7 @@ def _by_name(entries: Iterable[str]) -> dict[str, list[str]]:
     """Lists videos under their names with and without the suffix, and folders under their names."""
     videos, folders = defaultdict(list), defaultdict(list)
     for path in entries:
-        if is_video_name(path):
+        if names_a_video(path):
             for name in {_key(path), stem(_key(path))}:
                 videos[name].append(path)
         else:
@@ -72,7 +73,7 @@ def _entries(folder: str) -> list[str]:
     with suppress(OSError):
         folders, files = listing(folder or ".")
         return [
-            os.path.normpath(os.path.join(folder, name)) for name in (*folders, *filter(is_video_name, files))
+            os.path.normpath(os.path.join(folder, name)) for name in (*folders, *filter(names_a_video, files))
         ]
     return []
 
@@ -84,5 +85,5 @@ def _walk(root: str) -> Iterator[str]:
         if (real := os.path.realpath(folder)) not in visited:  # links may lead in circles
             visited.add(real)
             entries = _entries(folder)
-            waiting += [path for path in entries if not is_video_name(path)]
+            waiting += [path for path in entries if not names_a_video(path)]
             yield from entries
