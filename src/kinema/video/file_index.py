@@ -24,7 +24,6 @@ from kinema.video.container import (
 from kinema.video.decode import every_frame, reorder_depth
 from kinema.video.display import display_of
 from kinema.video.index import ORIGIN_TAG, Index, duration_of
-from kinema.video.picture import to_pixels
 
 # In MP4 and Matroska, one packet of these is one frame and carries its true time.
 _ORDERLY_CODECS = frozenset({"h264", "hevc", "vp9", "av1", "mjpeg", "prores"})
@@ -69,7 +68,6 @@ def index_file(path: str) -> Index:
         duration = duration_of(times, clock.interval, last_shown)
         _check_complete(path, container, stream, duration)
         size, display = display_of(path, stream, first)
-        glance = to_pixels(first, (32, 32), display).reshape(4, 8, 4, 8, 3).mean((1, 3)).astype(int)
         comment = container.metadata.get("comment", "")
         return Index(
             times,
@@ -77,7 +75,6 @@ def index_file(path: str) -> Index:
             *size,
             stream.codec_context.codec.canonical_name,
             comment.removeprefix(ORIGIN_TAG) if comment.startswith(ORIGIN_TAG) else digest.hexdigest()[:16],
-            glance.ravel().tolist(),
             display,
             fps,
             timestamps,

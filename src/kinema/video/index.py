@@ -24,8 +24,6 @@ class Index:
     codec: str
     digest: str
     """A hash of the encoded pictures, which is the same for a copy under any name."""
-    glance: list[int]
-    """The first frame, tiny."""
     display: Display = AS_STORED
     assumed_fps: float | None = None
     """The rate behind `times` where the footage states none, and None where it has its own clock."""

@@ -15,7 +15,7 @@ from kinema.video.names import is_picture_name
 from kinema.video.sequence import index_folder, index_stack, revision_of
 from kinema.video.tiff import is_tiff_name
 
-_VERSION = 5
+_VERSION = 6
 
 
 def index_of(path: str) -> Index:

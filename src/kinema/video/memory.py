@@ -66,7 +66,7 @@ class MemoryVideo(Video):
         self.path, self.given_fps, self._frames = "<frames>", fps, held
         height, width, _ = as_pixels(held[0]).shape
         times = Clock(1.0, 1 / fps).times([None] * len(held))
-        self.index = Index(times, len(held) / fps, height, width, "memory", "", [])
+        self.index = Index(times, len(held) / fps, height, width, "memory", "")
 
     def stream(self, numbers: Sequence[int], size: Size | None = None) -> Iterator[Pixels]:
         return (resized(as_pixels(self._frames[number]), size or self.size) for number in numbers)
