@@ -6,13 +6,12 @@ from itertools import chain, groupby, islice, pairwise
 from typing import NamedTuple, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from kinema.config.clip import ClipSettings
 from kinema.preprocess.cropping import scoring_crops
 from kinema.preprocess.sampling import FrameRange, View, choose_frames
 from kinema.video.clock import is_long
+from kinema.video.picture import Pixels
 from kinema.video.scan import Damage, TimedFrame
 
 _TIME_LAPSE_INTERVALS = 3  # so many slow frames in a row are the recording's pace, and no gaps
@@ -30,7 +29,7 @@ class TimeBin(NamedTuple):
 
 def windows(
     frames: Iterable[TimedFrame | Damage], settings: ClipSettings, stride: float
-) -> Iterator[tuple[TimeBin, Tensor]]:
+) -> Iterator[tuple[TimeBin, Pixels]]:
     """Yields a clip every `stride` seconds. No window reaches into a gap or a damaged part."""
     run = _ContiguousRun(settings, stride, 0)
     for frame in _split_at_gaps(frames):
@@ -90,7 +89,7 @@ class _ContiguousRun:
         self.held: deque[TimedFrame] = deque()
         self.opens = self.covered = self.latest = self.step = 0.0
 
-    def add(self, frame: TimedFrame) -> Iterator[tuple[TimeBin, Tensor]]:
+    def add(self, frame: TimedFrame) -> Iterator[tuple[TimeBin, Pixels]]:
         if not self.held:
             self.opens = self.covered = self.latest = frame.time
         self.step, self.latest = frame.time - self.latest, frame.time
@@ -105,17 +104,17 @@ class _ContiguousRun:
         while len(self.held) > 1 and self.held[1].time <= frame.time - self.span:
             self.held.popleft()
 
-    def close(self) -> Iterator[tuple[TimeBin, Tensor]]:
+    def close(self) -> Iterator[tuple[TimeBin, Pixels]]:
         if self.held:
             end = self.latest + (self.step or 1 / 30)
             start = max(self.held[0].time, end - self.span)
             yield self._window(start, end - start, end)
 
-    def _window(self, start: float, length: float, bin_end: float) -> tuple[TimeBin, Tensor]:
+    def _window(self, start: float, length: float, bin_end: float) -> tuple[TimeBin, Pixels]:
         held = list(self.held)
         times = np.array([frame.time for frame in held])
         first = max(0, int(np.searchsorted(times, start + 1e-6, side="right")) - 1)
         numbers = first + choose_frames(FrameRange(times[first:].clip(start), length), self.settings, View())
-        clip = torch.from_numpy(np.stack([held[number].pixels for number in numbers])).permute(0, 3, 1, 2)
+        clip = np.stack([held[number].pixels for number in numbers]).transpose(0, 3, 1, 2)
         time_bin, self.covered = TimeBin(self.covered, bin_end, self.number), bin_end
         return time_bin, scoring_crops(clip, self.settings)[0]
