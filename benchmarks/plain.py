@@ -1,13 +1,13 @@
 """TEA and TDN in plain eager float32 and torch's default layout: the baseline where there is no peer.
 
-The same layers and weights as Kinema's models, called as their authors' code calls them.
+These are Kinema's layers and weights without `optimize`, called as their authors' code calls them.
 """
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.base import VideoModel
+from kinema.models.base import StagedModel
 
 SEGMENTS = 8
 
@@ -17,10 +17,6 @@ def conv_norm(layer: nn.Module, x: Tensor, relu: bool | None = None) -> Tensor:
         return x
     x = layer.bn(layer.conv(x))
     return F.relu(x, inplace=True) if (layer.relu if relu is None else relu) else x
-
-
-def depthwise(layer: nn.Conv2d, x: Tensor) -> Tensor:
-    return F.conv2d(x, layer.weight, padding=1, groups=layer.groups)
 
 
 def in_time(layer: nn.Module, x: Tensor) -> Tensor:
@@ -34,9 +30,7 @@ def in_time(layer: nn.Module, x: Tensor) -> Tensor:
 
 def differences(layer: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
     squeezed = conv_norm(layer.conv1, x)
-    moved, squeezed = (
-        part.unflatten(0, (-1, SEGMENTS)) for part in (depthwise(layer.conv2, squeezed), squeezed)
-    )
+    moved, squeezed = (part.unflatten(0, (-1, SEGMENTS)) for part in (layer.conv2(squeezed), squeezed))
     to_next = F.pad(moved[:, 1:] - squeezed[:, :-1], (0,) * 7 + (1,))
     return to_next.flatten(0, 1), F.pad(moved[:, :-1] - squeezed[:, 1:], (0,) * 6 + (1, 0)).flatten(0, 1)
 
@@ -81,7 +75,7 @@ def stem(layers: nn.Sequential, x: Tensor) -> Tensor:
     return F.max_pool2d(conv_norm(layers[0], x), 3, 2, 1)
 
 
-def plain_logits(model: VideoModel, clips: Tensor) -> Tensor:
+def plain_logits(model: StagedModel, clips: Tensor) -> Tensor:
     """`clips` are contiguous, and the model has been moved to the default memory format."""
     if clips.shape[1] == SEGMENTS:
         x, stages, block = stem(model.stem, clips.flatten(0, 1)), model.stages, tea_block

@@ -51,6 +51,8 @@ def step(name: str, batch: str, repeats: str, way: str) -> dict[str, Any]:
     `way` is bf16 or fp32, compiled as in a long run; eager or compiled, in bf16; or a baseline.
     """
     import kinema
+    from kinema import allocator
+    from kinema.acceleration import optimize
     from kinema.config import recipes
     from kinema.config.settings import Settings
 
@@ -70,6 +72,8 @@ def step(name: str, batch: str, repeats: str, way: str) -> dict[str, Any]:
         model, clips = mvit_v2_s().to(DEVICE), clips.transpose(1, 2).contiguous()
         forward = lambda: model(clips)  # noqa: E731
     else:
+        allocator.keep_freed_memory()  # as the command does
+        model = optimize(model)
         compiles = way == "compiled" or (DEVICE == "cuda" and way != "eager")
         learner = torch.compile(model) if compiles else model
         forward = lambda: (learner if model.training else model)(clips)  # noqa: E731

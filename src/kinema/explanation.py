@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from kinema.acceleration import optimize
 from kinema.augment.ghost import ghost_motion
 from kinema.augment.normalise import Normalise
 from kinema.models.base import VideoModel
@@ -31,6 +32,7 @@ class Explanation(NamedTuple):
 
 def explain_clip(model: VideoModel, metadata: ModelMetadata, clip: Tensor, target: int) -> Explanation:
     """`model` is in eval mode on the CPU; `clip` is uint8 (T, 3, H, W)."""
+    model = optimize(model)
     shown = slice(
         metadata.clip.segment // 2, None, metadata.clip.segment
     )  # for TDN, each segment's middle frame
@@ -94,11 +96,11 @@ def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
         *gradients, at_input = torch.autograd.grad(score, [*grids, inputs], allow_unused=True)
     # Under a class token nothing reads the last grid, so it has no gradient.
     maps = [
-        ((grid.detach() - grid.detach().mean((2, 3), keepdim=True)) * slope.mean((2, 3), keepdim=True))
+        ((grid.detach() - grid.detach().mean((2, 3), keepdim=True)) * gradient.mean((2, 3), keepdim=True))
         .sum(-1)
         .relu()
-        for grid, slope in zip(grids, gradients, strict=True)
-        if slope is not None and slope.any()
+        for grid, gradient in zip(grids, gradients, strict=True)
+        if gradient is not None and gradient.any()
     ]
     if not maps:  # a backbone that is one stage under a class token
         return F.avg_pool2d((inputs.detach() * at_input).sum(2).abs(), max(1, inputs.shape[-1] // 14))

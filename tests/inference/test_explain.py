@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional as F
 
 import kinema
+from kinema.acceleration import optimize
 from kinema.augment.normalise import Normalise
 from kinema.config.clip import ClipSettings
 from kinema.explanation import explain_clip
@@ -91,7 +92,7 @@ def test_the_heat_falls_on_the_moving_object(name):
     for _ in range(45):
         clips = Normalise(metadata.clip)(torch.stack([mover(label, count, rng)[0] for label in labels]))
         optimiser.zero_grad()
-        F.cross_entropy(model(clips), labels).backward()
+        F.cross_entropy(optimize(model)(clips), labels).backward()
         optimiser.step()
     shares = []
     for label in labels.tolist():

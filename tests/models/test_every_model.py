@@ -1,12 +1,11 @@
 """One walk over the model list."""
 
-from contextlib import nullcontext
-
 import pytest
 import torch
 from torch.nn import functional as F
 
 import kinema
+from kinema.acceleration import optimize
 from kinema.config.model import MODELS
 from support import shared
 
@@ -43,7 +42,7 @@ def test_model_learns_saves_and_keeps_clips_apart(name, tmp_path):
     optimiser = torch.optim.Adam(model.parameters(), 1e-4, eps=1e-20, fused=True)
     for _ in range(3):
         optimiser.zero_grad()
-        F.cross_entropy(model(clips), torch.tensor([0, 1])).backward()
+        F.cross_entropy(optimize(model)(clips), torch.tensor([0, 1])).backward()
         optimiser.step()
     assert [key for key, parameter in model.named_parameters() if torch.equal(parameter, before[key])] == []
 
@@ -90,7 +89,7 @@ def test_each_family_fits_a_few_real_clips(name):
         torch.stack([kinema.Video(path).frames(range(0, 40, 40 // count), (32, 32)) for path in paths]) / 64
         - 2
     )
-    model, labels = small(name, 4), torch.arange(4)
+    model, labels = optimize(small(name, 4)), torch.arange(4)
     optimiser = torch.optim.Adam(model.parameters(), 1e-3 if name.endswith("xs") else 2e-4, fused=True)
     for _ in range(150):
         optimiser.zero_grad()
@@ -104,8 +103,7 @@ def test_each_family_fits_a_few_real_clips(name):
 
 
 @pytest.mark.parametrize("name", ["tsm_r18", "geodeformer_xs"])
-def test_checkpointing_changes_neither_gradients_nor_statistics(name, monkeypatch):
-    monkeypatch.setattr("kinema.models.base.recomputing", nullcontext)  # its hooks would hide those below
+def test_checkpointing_changes_neither_gradients_nor_statistics(name):
     results, clips = [], random_clips(name)
     for checkpointing in (False, True):
         model = small(name, drop_path=0.3)
@@ -121,12 +119,6 @@ def test_checkpointing_changes_neither_gradients_nor_statistics(name, monkeypatc
         )
     torch.testing.assert_close(results[0][1:], results[1][1:])
     assert results[1][0] < results[0][0] / 2
-
-
-def test_the_shift_has_the_gradient_of_its_definition():
-    shift = small("tsm_r18").stages[0][0].before
-    grid = torch.randn(2, 3, 1, 2, 16, dtype=torch.float64, requires_grad=True)
-    assert torch.autograd.gradcheck(shift, grid)
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import kinema
+from kinema.acceleration import optimize
 from support import published_weights, run, shared, synthetic
 
 LAYOUTS = {
@@ -22,13 +23,14 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize(("layout", "name"), [*LAYOUTS.items(), ("torchvision_mvit_v2_s", "geodeformer_s")])
-def test_published_weights_give_the_authors_logits(layout, name):
+@pytest.mark.parametrize("fast", [True, pytest.param(False, marks=pytest.mark.sweep)])
+def test_published_weights_give_the_authors_logits(layout, name, fast):
     expected = json.loads(shared(f"reference/logits/{layout}.json").read_text())
     model = kinema.create_model(name, num_classes=400).eval()
     kinema.load_weights(model, published_weights(layout))
-    with torch.no_grad():
-        logits = model(synthetic().clip(expected["frames"], 224, 0)[None])[0]
     wanted = torch.tensor(expected["logits"])
+    with torch.no_grad():
+        logits = (optimize(model) if fast else model)(synthetic().clip(expected["frames"], 224, 0)[None])[0]
     assert (logits - wanted).abs().max() <= 1e-5 * wanted.abs().max()
     counted = sum(p.numel() for key, p in model.named_parameters() if not key.startswith("deformers."))
     assert counted == expected["parameters"] - (9472 if name == "tdn_r50" else 0)

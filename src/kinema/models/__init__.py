@@ -15,7 +15,7 @@ from kinema.models.tea import TEA
 from kinema.models.tsm import TSM
 from kinema.models.tsn import TSN, TimmTSN
 from kinema.models.uniformer import UniFormer
-from kinema.models.weights import fill
+from kinema.models.weights import copy_weights
 
 
 def create_model(
@@ -31,7 +31,7 @@ def create_model(
     own = {key: value for key, value in published.items() if key in dict(ModelSettings.leaves())}
     model = build(ModelSettings.parse(own | ModelSettings.dotted(options) | {"model": name}), num_classes)
     if pretrained:
-        load_start(model, head=True)
+        load_pretrained(model, head=True)
     return model
 
 
@@ -72,9 +72,13 @@ def build(settings: ModelSettings, classes: int) -> VideoModel:
     return model
 
 
-def load_start(model: VideoModel, *, head: bool = False) -> None:
-    start = {name: tensor for name, tensor in model.start().items() if head or not name.startswith("head.")}
-    lacking = [name for name in model.state_dict() if name not in start and model.is_in_start(name)]
+def load_pretrained(model: VideoModel, *, head: bool = False) -> None:
+    start = {
+        name: tensor
+        for name, tensor in model.pretrained_weights().items()
+        if head or not name.startswith("head.")
+    }
+    lacking = [name for name in model.state_dict() if name not in start and model.is_pretrained(name)]
     if lacking:
         raise KinemaError(f"the pretrained start lacks {lacking[0]}; its cached file may be the wrong one")
-    fill(model, start, "the pretrained start")
+    copy_weights(model, start, "the pretrained start")

@@ -10,16 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.grids import as_grid, as_images
-from kinema.models.layers import FrameDepthwise, Linear, SelfAttention, without_autocast
-from kinema.models.warp import warp
+from kinema.models.grids import on_frames
+from kinema.models.layers import DepthwiseConv2d, SelfAttention, without_autocast
+from kinema.models.warp import warp, weighted_rows
 
 Grid = tuple[int, int, int]
 Transform = Literal["affine", "focusing", "homography"]
+_INPUT_AXES = {"weight": 1, "depthwise.weight": 0, "pointwise.weight": 1}  # in dense and separable kernels
 
 
 class Deformer(nn.Module):
-    """Warps a (B, T, H, W, C) grid. A new one is the identity.
+    """This warps a (B, T, H, W, C) grid. A new one is the identity.
 
     With `keys`, the shape of a block's grid of attention keys, it also reads that block's attention
     probabilities, of shape (B, T, H, W, *keys).
@@ -41,21 +42,25 @@ class Deformer(nn.Module):
         if keys:
             self.register_buffer("key_grid", torch.tensor(keys))  # so that a file tells what to resample
         inputs, narrow = channels + (keys[0] * keys[1] * keys[2] if keys else 0), width // 4
-        halving = _Separable if convolution == "separable" else _Dense
+        halving = _Separable if convolution == "separable" else _dense
         self.first, self.second = halving(inputs, width), halving(width, narrow)
         self.temporal = nn.ModuleList(SelfAttention(narrow, 4) for _ in range(2 * temporal_attention))
         self.frame_theta = _Theta(narrow, 2, transform) if warp != "temporal" else None
         self.clip_theta = _Theta(narrow, 3, transform) if warp != "spatial" else None
 
     def forward(self, grid: Tensor, attention: Tensor | None = None) -> Tensor:
-        return warp(grid, *self.thetas(grid, attention))
+        frame_theta, clip_theta = self.thetas(grid, attention)
+        return warp(grid, frame_theta, clip_theta, self.weighted_rows)
+
+    def weighted_rows(self, table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+        return weighted_rows(table, rows, weights)
 
     def thetas(self, grid: Tensor, attention: Tensor | None = None) -> tuple[Tensor | None, Tensor | None]:
-        """The frames' transforms (B, T, 2, 3) and the clip's (B, 3, 4); projective ones have a row more."""
+        """Returns the frames' transforms (B, T, 2, 3) and the clip's (B, 3, 4). Homographies add a row."""
         if self.keys:
             assert attention is not None, "this deformer reads its block's attention"
             grid = torch.cat([grid, _over_keys(attention, self.keys).flatten(4).to(grid.dtype)], -1)
-        vectors = F.gelu(self.second(F.gelu(self.first(grid, add_mean=True)))).mean((2, 3))
+        vectors = F.gelu(_halve(self.second, F.gelu(_halve(self.first, grid, add_mean=True)))).mean((2, 3))
         for layer in self.temporal:
             vectors = F.gelu(vectors + layer(vectors))
         return (
@@ -63,13 +68,13 @@ class Deformer(nn.Module):
             self.clip_theta(vectors[:, -1]) if self.clip_theta else None,
         )
 
-    def fitted(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
-        """`weights` with this deformer's axis of keys resampled, if they come from another clip size."""
+    def resize_position_weights(self, weights: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+        """Returns `weights` with the axis of keys resampled, if they come from another clip size."""
         stored = weights.get(prefix + "key_grid")
         if stored is None or not self.keys or tuple(stored.tolist()) == self.keys:
             return weights
         weights = weights | {prefix + "key_grid": torch.tensor(self.keys)}
-        for name, axis in self.first.INPUT_AXES.items():
+        for name, axis in _INPUT_AXES.items():
             if (tensor := weights.get(f"{prefix}first.{name}")) is not None:
                 tensor = tensor.movedim(axis, -1)
                 per_key = tensor[..., self.channels :].unflatten(-1, stored.tolist())
@@ -85,7 +90,7 @@ def _resized(per_key: Tensor, keys: Grid) -> Tensor:
 
 
 def _over_keys(attention: Tensor, keys: Grid) -> Tensor:
-    """The probabilities over this grid of keys, for a clip of another size than the model was built for."""
+    """Resamples the probabilities to this grid of keys, if the clip has another size than the model."""
     if tuple(attention.shape[-3:]) == keys:
         return attention
     return _resized(attention, keys) * (attention.shape[-3:].numel() / torch.Size(keys).numel())
@@ -97,34 +102,33 @@ def _with_mean_frame(grid: Tensor) -> Tensor:
     return torch.cat([grid, grid.mean(1, keepdim=True)], 1)
 
 
-class _Separable(nn.Module):
-    INPUT_AXES = {"depthwise.weight": 0, "pointwise.weight": 1}  # noqa: RUF012
+def _halve(layer: nn.Module, grid: Tensor, add_mean: bool = False) -> Tensor:
+    """Applies a strided convolution of either kind. With `add_mean`, the mean frame is appended."""
+    if isinstance(layer, _Separable):
+        return layer(grid, add_mean)
+    halved = on_frames(layer, grid)
+    return _with_mean_frame(halved) if add_mean else halved
 
+
+class _Separable(nn.Module):
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.depthwise, self.pointwise = FrameDepthwise(inputs, 2), Linear(inputs, outputs)
+        self.depthwise, self.pointwise = DepthwiseConv2d(inputs, 2), nn.Linear(inputs, outputs)
         nn.init.kaiming_normal_(self.depthwise.weight, nonlinearity="linear")
         nn.init.kaiming_normal_(self.pointwise.weight, nonlinearity="relu")
 
-    def forward(self, grid: Tensor, add_mean: bool = False) -> Tensor:
-        halved = self.depthwise(grid)
-        return self.pointwise(_with_mean_frame(halved) if add_mean else halved)
+    def forward(self, grid: Tensor, add_mean: bool) -> Tensor:
+        return self.pointwise(_halve(self.depthwise, grid, add_mean))
 
 
-class _Dense(nn.Conv2d):
-    INPUT_AXES = {"weight": 1}  # noqa: RUF012
-
-    def __init__(self, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs, 3, 2, 1)
-        nn.init.kaiming_normal_(self.weight, nonlinearity="relu")
-
-    def forward(self, grid: Tensor, add_mean: bool = False) -> Tensor:
-        halved = as_grid(super().forward(as_images(grid)), grid)
-        return _with_mean_frame(halved) if add_mean else halved
+def _dense(inputs: int, outputs: int) -> nn.Conv2d:
+    layer = nn.Conv2d(inputs, outputs, 3, 2, 1)
+    nn.init.kaiming_normal_(layer.weight, nonlinearity="relu")
+    return layer
 
 
 class _Theta(nn.Module):
-    """A vector → the identity plus a learned offset in the entries that the transform leaves free."""
+    """This maps a vector to the identity plus a learned offset in the transform's free entries."""
 
     identity: Tensor
     placement: Tensor

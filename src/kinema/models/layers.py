@@ -1,4 +1,8 @@
-"""Layers on a (B, T, H, W, C) grid that several families use."""
+"""Layers that several model families use. Most take a (B, T, H, W, C) grid.
+
+Every convolution and linear layer is called as a module, on the shape that torch defines for it,
+so hooks and adapters such as LoRA work on all of them.
+"""
 
 from typing import Any
 
@@ -6,24 +10,21 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.convolution import convolution, finished
-from kinema.models.depthwise import depthwise
-from kinema.models.grids import as_grid, as_images
-from kinema.models.kernels import in_best_order, linear, prefers_plain_attention
-from kinema.models.recompute import cheaply, norm_and_relu
+from kinema.models.grids import as_grid, as_images, on_frames
 
 
 def without_autocast(tensor: Tensor) -> torch.autocast:
+    """Returns a context that turns mixed precision off on the tensor's device."""
     return torch.autocast("cpu" if tensor.is_meta else tensor.device.type, enabled=False)
 
 
-def in_time(grid: Tensor, offset: int) -> Tensor:
-    """Step t of the result is step t + offset of the grid, or zero outside the clip."""
+def shift_frames(grid: Tensor, offset: int) -> Tensor:
+    """Returns a grid whose frame t is frame t + offset of this one, or zero outside the clip."""
     return F.pad(grid, (0, 0) * (grid.ndim - 2) + (-offset, offset))
 
 
 class ConvNorm(nn.Module):
-    """A 2D convolution of each frame, batch norm, and optionally a shortcut and a ReLU."""
+    """This is a 2D convolution of each frame, then batch norm, and optionally a shortcut and a ReLU."""
 
     def __init__(
         self,
@@ -44,26 +45,22 @@ class ConvNorm(nn.Module):
         self.conv.weight.data = self.conv.weight.data.contiguous(memory_format=torch.channels_last)
 
     def forward(self, grid: Tensor, shortcut: Tensor | None = None) -> Tensor:
-        conv, images = self.conv, as_images(grid)
-        shortcut = None if shortcut is None else as_images(shortcut)
-        if not (self.bn.training or isinstance(self.bn, nn.Identity)):
-            return as_grid(convolution(conv, images, *self.folded(), shortcut, self.relu), grid)
-        raw = convolution(conv, images, conv.weight, conv.bias)
+        images = as_images(grid)
+        return as_grid(self.forward_images(images, None if shortcut is None else as_images(shortcut)), grid)
 
-        def normed(raw: Tensor) -> Tensor:
-            if self.relu and shortcut is None:
-                return norm_and_relu(self.bn, raw)
-            return finished(self.bn(raw), shortcut, self.relu)
-
-        return as_grid(in_best_order(normed, raw), grid)
+    def forward_images(self, images: Tensor, shortcut: Tensor | None) -> Tensor:
+        images = self.bn(self.conv(images))
+        if shortcut is not None:
+            images = images + shortcut
+        return F.relu(images) if self.relu else images
 
     def fold(self) -> None:
-        """Makes the two layers one for good, as for export."""
+        """Merges the batch norm into the convolution for good."""
         self.conv.weight, self.conv.bias = (nn.Parameter(part.detach(), False) for part in self.folded())
         self.bn = nn.Identity()  # type: ignore[assignment]
 
     def folded(self) -> tuple[Tensor, Tensor]:
-        """Weight and bias of the one convolution that both layers make under fixed statistics."""
+        """Returns the weight and bias of the one convolution that equals both layers in eval mode."""
         bn, bias = self.bn, self.conv.bias
         assert bn.running_var is not None and bn.running_mean is not None
         scale = bn.weight * torch.rsqrt(bn.running_var + bn.eps)
@@ -72,26 +69,34 @@ class ConvNorm(nn.Module):
 
 
 class PerFrame(nn.Module):
-    """An image layer without weights, applied to each frame."""
+    """This applies an image layer, such as a pooling layer, to each frame."""
 
     def __init__(self, layer: nn.Module) -> None:
         super().__init__()
         self.layer = layer
 
     def forward(self, grid: Tensor) -> Tensor:
-        return as_grid(self.layer(as_images(grid)), grid)
+        return on_frames(self.layer, grid)
 
 
-class FrameDepthwise(nn.Conv2d):
-    def __init__(self, channels: int, stride: int = 1, *, bias: bool = False) -> None:
-        super().__init__(channels, channels, 3, stride, 1, groups=channels, bias=bias)
+class DepthwiseConv2d(nn.Conv2d):
+    """This is a padded 3×3 convolution of each channel alone."""
 
-    def forward(self, grid: Tensor) -> Tensor:
-        return depthwise(grid, self.weight, self.bias, self.stride[-1])
+    def __init__(self, channels: int, stride: int = 1) -> None:
+        super().__init__(channels, channels, 3, stride, 1, groups=channels, bias=False)
+
+
+class DepthwiseConv3d(nn.Conv3d):
+    """This is a padded 3D convolution of each channel alone. Its stride is in space only."""
+
+    def __init__(self, channels: int, kernel: int = 3, stride: int = 1, *, bias: bool = True) -> None:
+        super().__init__(
+            channels, channels, kernel, (1, stride, stride), kernel // 2, groups=channels, bias=bias
+        )
 
 
 class TemporalFilter(nn.Module):
-    """Three learned taps in time for each channel. It starts as a shift of the first channels."""
+    """This filters each channel over three frames. It is initialised as a shift of the first channels."""
 
     def __init__(self, channels: int, from_next: int = 0, from_last: int = 0) -> None:
         super().__init__()
@@ -104,64 +109,49 @@ class TemporalFilter(nn.Module):
         return filtered.permute(0, 2, 3, 1).unflatten(2, grid.shape[2:4])
 
 
-class VolumeConv(nn.Conv3d):
-    def forward(self, grid: Tensor) -> Tensor:
-        return super().forward(grid.permute(0, 4, 1, 2, 3)).permute(0, 2, 3, 4, 1)
+class Gate(nn.Module):
+    """This multiplies a grid by weights that broadcast over it."""
+
+    def forward(self, grid: Tensor, weights: Tensor) -> Tensor:
+        return grid * weights
 
 
-class VolumeDepthwise(nn.Conv3d):
-    """A depthwise 3D convolution. Heads that lie side by side in the channels share its weights."""
+class PreNorm(nn.LayerNorm):
+    """This is the layer norm that opens a branch of a transformer block."""
 
-    def __init__(self, channels: int, kernel: int = 3, stride: int = 1, *, bias: bool = True) -> None:
-        super().__init__(
-            channels, channels, kernel, (1, stride, stride), kernel // 2, groups=channels, bias=bias
-        )
-
-    def forward(self, grid: Tensor) -> Tensor:
-        weight = self.weight.repeat(grid.shape[-1] // self.in_channels, 1, 1, 1, 1)
-        return depthwise(grid, weight, self.bias, self.stride[-1])
-
-
-class Linear(nn.Linear):
-    def forward(self, rows: Tensor) -> Tensor:
-        return linear(rows, self.weight, self.bias)
-
-
-class LayerNorm(nn.LayerNorm):
-    def forward(self, tokens: Tensor) -> Tensor:
-        return cheaply(super().forward, tokens)
+    def __init__(self, width: int) -> None:
+        super().__init__(width, 1e-6)
 
 
 class Mlp(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.fc1, self.fc2 = Linear(width, 4 * width), Linear(4 * width, width)
+        self.fc1, self.act, self.fc2 = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.fc2(cheaply(F.gelu, self.fc1(tokens)))
+        return self.fc2(self.act(self.fc1(tokens)))
 
 
 class SelfAttention(nn.Module):
-    """Plain multi-head attention over (B, tokens, width)."""
+    """This is plain multi-head attention over (B, tokens, width)."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.qkv, self.proj = Linear(width, 3 * width), Linear(width, width)
+        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         q, k, v = (
             part.transpose(1, 2) for part in self.qkv(tokens).unflatten(-1, (3, self.heads, -1)).unbind(2)
         )
-        if prefers_plain_attention(q):
-            mixed = torch.softmax(q @ (k * k.shape[-1] ** -0.5).mT, -1) @ v
-        else:
-            mixed = F.scaled_dot_product_attention(q, k, v)
-        return self.proj(mixed.transpose(1, 2).flatten(2))
+        return self.proj(self.attend(q, k, v).transpose(1, 2).flatten(2))
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return F.scaled_dot_product_attention(q, k, v)
 
 
 class Residual(nn.Module):
-    """Adds a branch to its shortcut, dropping it for a share of the clips in training."""
+    """This adds branches to their shortcuts, with stochastic depth: in training some clips skip them."""
 
     def __init__(self, drop: float) -> None:
         super().__init__()
@@ -176,4 +166,5 @@ class Residual(nn.Module):
 
 
 def drop_rates(last: float, blocks: int) -> list[float]:
+    """Returns each block's rate of stochastic depth, which rises evenly from 0 to `last`."""
     return [last * number / (blocks - 1) for number in range(blocks)]

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 
 from torch import Tensor
 
-from kinema.models.base import Rules, VideoModel, Weights
+from kinema.models.base import KeyMap, VideoModel, Weights
 
 
-def renamed(name: str, rules: Rules) -> str:
+def renamed(name: str, rules: KeyMap) -> str:
     for pattern, replacement in rules:
         name = re.sub(pattern, replacement, name)
     return name
@@ -24,7 +24,7 @@ def same_but_for_ones(shape: Iterable[int], other: Iterable[int]) -> bool:
     return [size for size in shape if size != 1] == [size for size in other if size != 1]
 
 
-def taken(model: VideoModel, published: Weights, rules: Rules) -> Weights:
+def remap_state_dict(model: VideoModel, published: Weights, rules: KeyMap) -> Weights:
     """Those of a start's tensors that the model has a place for, under its names. Never the classifier."""
     names = {name: renamed(name, rules) for name in model.state_dict() if not name.startswith("head.")}
     return {ours: published[theirs] for ours, theirs in names.items() if theirs in published}

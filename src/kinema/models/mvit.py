@@ -11,32 +11,33 @@ from torch import Tensor, nn
 
 from kinema.config.model import DeformerSettings
 from kinema.errors import KinemaError, UsageError
-from kinema.models.base import Features, Rules, VideoModel, Weights
+from kinema.models.base import Features, KeyMap, StagedModel, Weights
 from kinema.models.deformer import Deformer, Grid
 from kinema.models.downloads import url_weights
-from kinema.models.layers import LayerNorm, Linear, Mlp, PerFrame, Residual, VolumeConv, drop_rates
-from kinema.models.layouts import taken
+from kinema.models.grids import on_volume
+from kinema.models.layers import Mlp, PerFrame, PreNorm, Residual, drop_rates
+from kinema.models.layouts import remap_state_dict
 from kinema.models.pooled_attention import PooledAttention, resized_table
 
 
 class Shape(NamedTuple):
     width: int
-    """Of the first stage, and of every head."""
+    """This is the width of the first stage, and of every head."""
     depths: tuple[int, ...]
     key_stride: int
-    """In the first stage; it halves with each later one."""
+    """This holds in the first stage, and halves with each later one."""
 
 
 SMALL = Shape(96, (1, 2, 11, 2), 8)
 EXTRA_SMALL = Shape(32, (1, 2, 2), 4)
 
-_PYSLOWFAST: Rules = [
+_PYSLOWFAST: KeyMap = [
     (r"^stem\.proj", "patch_embed.proj"),
     (r"^stem\.token", "cls_token"),
     (r"^stages", "blocks"),
     (r"^head", "head.projection"),
 ]
-_TORCHVISION: Rules = [
+_TORCHVISION: KeyMap = [
     (r"^stem\.proj", "conv_proj"),
     (r"^stem\.token", "pos_encoding.class_token"),
     (r"^stages", "blocks"),
@@ -50,7 +51,7 @@ _TORCHVISION: Rules = [
 ]
 
 
-class MViT(VideoModel):
+class MViT(StagedModel):
     dropout_per_frame = False
 
     def __init__(
@@ -88,7 +89,9 @@ class MViT(VideoModel):
         self.layouts = {"PySlowFast's": _PYSLOWFAST, "torchvision's": _TORCHVISION}
 
     def pool(self, features: Features) -> Tensor:
-        return self.norm(features.grid).mean((2, 3)) if self.scores_frames else self.norm(features.carried)
+        return (
+            self.norm(features.grid).mean((2, 3)) if self.scores_frames else self.norm(features.class_token)
+        )
 
     def deformer_for(self, stage: int, settings: DeformerSettings, keys: Grid | None = None) -> Deformer:
         if stage == len(self.stages) - 1 and not self.scores_frames:
@@ -97,47 +100,49 @@ class MViT(VideoModel):
                 "choose an earlier block or --head mean"
             )
         attention = self.blocks[stage].attn
-        attention.reveals_probabilities = settings.attention
+        attention.returns_probabilities = settings.attention
         return super().deformer_for(stage, settings, attention.keys if settings.attention else None)
 
-    def fitted(self, weights: Weights) -> Weights:
+    def resize_position_weights(self, weights: Weights) -> Weights:
         tables = {name: len(table) for name, table in self.named_parameters() if ".rel_pos_" in name}
-        return super().fitted(weights) | {
+        return super().resize_position_weights(weights) | {
             name: resized_table(weights[name], rows) for name, rows in tables.items() if name in weights
         }
 
-    def start(self) -> Weights:
+    def pretrained_weights(self) -> Weights:
         if self.shape != SMALL:
             raise KinemaError("the _xs models have no pretrained start")
         from torchvision.models.video import MViT_V2_S_Weights
 
         published = url_weights(MViT_V2_S_Weights.KINETICS400_V1.url)
         head = {f"head.{part}": published[f"head.1.{part}"] for part in ("weight", "bias")}
-        return taken(self, published, _TORCHVISION) | (head if self.head.out_features == 400 else {})
+        return remap_state_dict(self, published, _TORCHVISION) | (
+            head if self.head.out_features == 400 else {}
+        )
 
 
 class _Stem(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.proj = VolumeConv(3, width, (3, 7, 7), (2, 4, 4), (1, 3, 3))
+        self.proj = nn.Conv3d(3, width, (3, 7, 7), (2, 4, 4), (1, 3, 3))
         self.token = nn.Parameter(torch.empty(1, 1, width))
 
     def forward(self, clips: Tensor) -> Features:
-        grid = self.proj(clips)
+        grid = on_volume(self.proj, clips)
         return Features(grid, self.token.to(grid.dtype).expand(clips.shape[0], -1, -1))
 
 
 class _Block(nn.Module):
     def __init__(self, inputs: int, width: int, attention: PooledAttention, drop_path: float) -> None:
         super().__init__()
-        self.norm1, self.attn = LayerNorm(inputs, 1e-6), attention
-        self.norm2, self.mlp, self.add = LayerNorm(width, 1e-6), Mlp(width), Residual(drop_path)
-        self.proj = Linear(inputs, width) if inputs != width else None
+        self.norm1, self.attn = PreNorm(inputs), attention
+        self.norm2, self.mlp, self.add = PreNorm(width), Mlp(width), Residual(drop_path)
+        self.proj = nn.Linear(inputs, width) if inputs != width else None
         self.shrink = PerFrame(nn.MaxPool2d(3, 2, 1))
 
     def forward(self, features: Features) -> Features:
-        assert features.carried is not None
-        both = [features.grid, features.carried]
+        assert features.class_token is not None
+        both = [features.grid, features.class_token]
         normed = [self.norm1(part) for part in both]
         if self.proj:
             both = [self.shrink(self.proj(normed[0])), self.proj(normed[1])]

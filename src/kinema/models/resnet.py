@@ -4,26 +4,26 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from kinema.models.base import Rules, Stage, Stem, VideoModel, Weights
+from kinema.models.base import KeyMap, Stage, StagedModel, Stem, Weights
 from kinema.models.downloads import timm_weights
 from kinema.models.layers import ConvNorm, PerFrame
-from kinema.models.layouts import numbered_from, taken
+from kinema.models.layouts import numbered_from, remap_state_dict
 
 BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 PLANES = (64, 128, 256, 512)
 
-STAGE_NAMES: Rules = [(r"^stem\.0\.", "conv1."), *numbered_from(1, r"^stages\.{}\.", "layer{}.")]
-IMAGENET: Rules = [
+STAGE_NAMES: KeyMap = [(r"^stem\.0\.", "conv1."), *numbered_from(1, r"^stages\.{}\.", "layer{}.")]
+IMAGENET: KeyMap = [
     *STAGE_NAMES,
     (r"downsample\.conv\.", "downsample.0."),
     (r"downsample\.bn\.", "downsample.1."),
     (r"conv(\d|s\.\d)\.bn\.", r"bn\1."),
     (r"conv(\d|s\.\d)\.conv\.", r"conv\1."),
 ]
-AUTHORS: Rules = [*IMAGENET, (r"^", "base_model."), (r"^base_model\.head\.", "new_fc.")]
+AUTHORS: KeyMap = [*IMAGENET, (r"^", "base_model."), (r"^base_model\.head\.", "new_fc.")]
 
 
-def authors_layouts(*more: tuple[str, str]) -> dict[str, Rules]:
+def authors_layouts(*more: tuple[str, str]) -> dict[str, KeyMap]:
     """The layout of TSN's authors, which the later frame models took over."""
     rules = [*AUTHORS, *more]
     return {"the authors'": rules, "the authors' without dropout": [*rules, (r"^new_fc\.", "base_model.fc.")]}
@@ -85,8 +85,8 @@ def frame_head(width: int, classes: int, deviation: float = 0.001) -> nn.Linear:
     return head
 
 
-class ResNet(VideoModel):
-    not_in_start = r"\.after\.|\.shifts\.|\.conv\.bias|^stem\.differences\.0\.bn"
+class ResNet(StagedModel):
+    not_pretrained = r"\.after\.|\.shifts\.|\.conv\.bias|^stem\.differences\.0\.bn"
 
     def __init__(self, num_classes: int, depth: int, dropout: float, block: MakeBlock | None = None) -> None:
         block = block or (BasicBlock if depth == 18 else Bottleneck)
@@ -100,5 +100,5 @@ class ResNet(VideoModel):
         self.stages = nn.ModuleList(Stage(*stage) for stage in blocks)
         self.head = frame_head(self.widths[-1], num_classes)
 
-    def start(self) -> Weights:
-        return taken(self, timm_weights(self.imagenet), IMAGENET)
+    def pretrained_weights(self) -> Weights:
+        return remap_state_dict(self, timm_weights(self.imagenet), IMAGENET)

@@ -6,14 +6,14 @@ Feichtenhofer et al., "SlowFast Networks for Video Recognition", ICCV 2019 (its 
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.base import Features, Rules, Weights
+from kinema.models.base import Features, KeyMap, Weights
 from kinema.models.grids import as_grid, as_images
 from kinema.models.layers import ConvNorm
 from kinema.models.layouts import inflated, numbered_from
 from kinema.models.resnet import Bottleneck, ResNet, frame_head
 
 _BRANCHES = [(rf"conv{number}\.", f"branch2.{letter}.") for number, letter in enumerate("abc", 1)]
-_PYSLOWFAST: Rules = [
+_PYSLOWFAST: KeyMap = [
     *_BRANCHES,
     (r"downsample", "branch1"),
     (r"^(stages.*)\.conv\.", r"\1."),
@@ -22,7 +22,7 @@ _PYSLOWFAST: Rules = [
     *numbered_from(2, r"^stages\.{}\.", "s{}.pathway0_res"),
     (r"^head", "head.projection"),
 ]
-_PYTORCHVIDEO: Rules = [
+_PYTORCHVIDEO: KeyMap = [
     *_BRANCHES,
     (r"\.bn\.", ".norm."),
     (r"branch2\.(\w)\.(conv|norm)", r"branch2.\2_\1"),
@@ -48,8 +48,8 @@ class SlowOnly(ResNet):
         window = min(self.window, grid.shape[2]), min(self.window, grid.shape[3])
         return as_grid(F.avg_pool2d(as_images(grid), window, 1), grid).mean((2, 3))
 
-    def start(self) -> Weights:
-        weights = super().start()
+    def pretrained_weights(self) -> Weights:
+        weights = super().pretrained_weights()
         for name, layer in self.named_modules():
             if isinstance(layer, _AcrossFrames):
                 weights[f"{name}.conv.weight"] = inflated(weights[f"{name}.conv.weight"], 3)

@@ -4,14 +4,10 @@ Liu et al., "TAM: Temporal Adaptive Module for Video Recognition", ICCV 2021.
 """
 
 from collections.abc import Iterable
-from typing import Any
 
-import torch
 from torch import Tensor, nn
 
-from kinema.models.kernels import eager_on_cpu
-from kinema.models.layers import in_time
-from kinema.models.recompute import cheaply
+from kinema.models.layers import shift_frames
 from kinema.models.resnet import ResNet, authors_layouts
 
 
@@ -28,7 +24,7 @@ class TANet(ResNet):
         )
 
     def head_parameters(self) -> Iterable[nn.Parameter]:
-        """The authors' code takes every linear layer for a classifier."""
+        """Returns every linear layer's parameters, since the authors' code takes each for a classifier."""
         return [p for layer in self.modules() if isinstance(layer, nn.Linear) for p in layer.parameters()]
 
 
@@ -49,6 +45,7 @@ class TemporalAdaptiveModule(nn.Module):
             nn.Conv1d(channels // 4, channels, 1, bias=False),
             nn.Sigmoid(),
         )
+        self.mix = TemporalMix()
 
     def forward(self, grid: Tensor) -> Tensor:
         channels = grid.shape[-1]
@@ -57,33 +54,11 @@ class TemporalAdaptiveModule(nn.Module):
         taps = self.kernel(summary.flatten(0, 1)).view(-1, 1, 1, 1, channels, 3).to(grid.dtype)
         gate = self.gate(summary).transpose(1, 2)[:, :, None, None]
         last, now, following = ((gate * tap).contiguous() for tap in taps.unbind(-1))
-        if eager_on_cpu(grid):
-            return cheaply(_Spread.apply, grid, last, now, following)
-        return in_time(grid * last, -1) + grid * now + in_time(grid * following, 1)
+        return self.mix(grid, last, now, following)
 
 
-class _Spread(torch.autograd.Function):
-    """Each frame, weighted three ways, goes to the next, to itself and to the one before.
+class TemporalMix(nn.Module):
+    """This sends each frame, under three weights, to the next frame, to itself and to the one before."""
 
-    It takes half the passes over the grid that autograd would, and keeps no product.
-    """
-
-    @staticmethod
-    def forward(ctx: Any, grid: Tensor, last: Tensor, now: Tensor, following: Tensor) -> Tensor:
-        ctx.save_for_backward(grid, last, now, following)
-        spread = grid * now
-        spread[:, 1:].addcmul_(grid[:, :-1], last[:, :-1])
-        spread[:, :-1].addcmul_(grid[:, 1:], following[:, 1:])
-        return spread
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, ...]:
-        grid, last, now, following = ctx.saved_tensors
-        of_last, of_following = torch.zeros_like(last), torch.zeros_like(following)
-        of_last[:, :-1] = (grid[:, :-1] * gradient[:, 1:]).sum((2, 3), keepdim=True)
-        of_following[:, 1:] = (grid[:, 1:] * gradient[:, :-1]).sum((2, 3), keepdim=True)
-        of_now = (grid * gradient).sum((2, 3), keepdim=True)
-        of_grid = gradient * now
-        of_grid[:, :-1].addcmul_(gradient[:, 1:], last[:, :-1])
-        of_grid[:, 1:].addcmul_(gradient[:, :-1], following[:, 1:])
-        return of_grid, of_last, of_now, of_following
+    def forward(self, grid: Tensor, last: Tensor, now: Tensor, following: Tensor) -> Tensor:
+        return shift_frames(grid * last, -1) + grid * now + shift_frames(grid * following, 1)

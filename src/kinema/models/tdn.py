@@ -12,10 +12,9 @@ from torch.nn import functional as F
 
 from kinema.models.base import Features, Weights
 from kinema.models.downloads import timm_weights
-from kinema.models.grids import as_grid, as_images
+from kinema.models.grids import as_grid, as_images, on_frames
 from kinema.models.layers import ConvNorm, PerFrame, TemporalFilter
-from kinema.models.layouts import taken
-from kinema.models.recompute import cheaply
+from kinema.models.layouts import remap_state_dict
 from kinema.models.resnet import IMAGENET, Bottleneck, ResNet, authors_layouts, make_blocks, make_stem
 from kinema.models.tea import Excitation
 
@@ -24,13 +23,13 @@ _AS_RESNET = [(r"^stem\.middle\.", "stem."), (r"^stages\.0\.middle\.", "stages.0
 
 
 class TDN(ResNet):
-    unused = ("base_model.conv1_temp.weight", "base_model.conv1_temp.bias")
+    ignored_keys = ("base_model.conv1_temp.weight", "base_model.conv1_temp.bias")
 
     def __init__(self, num_classes: int, frames: int = 8, dropout: float = 0.5) -> None:
         super().__init__(num_classes, 50, dropout, _Bottleneck)
-        share = 0.5 if frames == 8 else 0.25
-        self.stem = _Stem(share)
-        self.stages[0] = _FirstStage(nn.Sequential(*self.blocks[0]), share)
+        weight = 0.5 if frames == 8 else 0.25
+        self.stem = _Stem(weight)
+        self.stages[0] = _FirstStage(nn.Sequential(*self.blocks[0]), weight)
         for stage in self.blocks[1:]:
             for block in stage:
                 planes = block.conv1.conv.out_channels
@@ -47,9 +46,11 @@ class TDN(ResNet):
         )
         self.layouts = {name: [*_AS_RESNET, *rules] for name, rules in published.items()}
 
-    def start(self) -> Weights:
+    def pretrained_weights(self) -> Weights:
         imagenet = timm_weights(self.imagenet)
-        weights = taken(self, imagenet, [*_AS_RESNET, (r"^stages\.0\.differences\.", "stages.0."), *IMAGENET])
+        weights = remap_state_dict(
+            self, imagenet, [*_AS_RESNET, (r"^stages\.0\.differences\.", "stages.0."), *IMAGENET]
+        )
         grey = imagenet["conv1.weight"].mean(1, keepdim=True)
         return weights | {"stem.differences.0.conv.weight": grey.repeat(1, 12, 1, 1)}
 
@@ -59,19 +60,19 @@ def _resized(grid: Tensor, like: Tensor) -> Tensor:
 
 
 def _halved(clips: Tensor) -> Tensor:
-    """Means of 2×2 pixels. Over three colours, a pooling layer takes five times as long."""
+    """Returns the means of 2×2 pixels. Over three colours, a pooling layer takes five times as long."""
     rows = clips[:, :, :-1:2] + clips[:, :, 1::2]
     return (rows[:, :, :, :-1:2] + rows[:, :, :, 1::2]) / 4
 
 
-def _blend(middle: Tensor, differences: Tensor, share: float) -> Tensor:
-    return torch.lerp(middle, _resized(differences, middle).to(middle.dtype), share)
+def _blend(middle: Tensor, differences: Tensor, weight: float) -> Tensor:
+    return torch.lerp(middle, _resized(differences, middle).to(middle.dtype), weight)
 
 
 class _Stem(nn.Module):
-    def __init__(self, share: float) -> None:
+    def __init__(self, weight: float) -> None:
         super().__init__()
-        self.share = share
+        self.blend_weight = weight
         self.middle, self.differences = nn.Sequential(*make_stem(bias=True)), nn.Sequential(*make_stem(12))
 
     def forward(self, clips: Tensor) -> Features:
@@ -82,18 +83,21 @@ class _Stem(nn.Module):
         steps = (halved[:, :, 1:] - halved[:, :, :-1]).permute(0, 1, 3, 4, 2, 5).flatten(4)
         differences = self.differences(steps)
         return Features(
-            _blend(self.middle(clips[:, 2::5].contiguous()), differences, self.share), differences
+            _blend(self.middle(clips[:, 2::5].contiguous()), differences, self.blend_weight),
+            differences=differences,
         )
 
 
 class _FirstStage(nn.Module):
-    def __init__(self, middle: nn.Module, share: float) -> None:
+    def __init__(self, middle: nn.Module, weight: float) -> None:
         super().__init__()
-        self.share, self.middle = share, middle
+        self.blend_weight, self.middle = weight, middle
         self.differences = nn.Sequential(*make_blocks(_Bottleneck, 64, 0, 3))
 
     def forward(self, features: Features) -> Features:
-        return Features(_blend(self.middle(features.grid), self.differences(features.carried), self.share))
+        return Features(
+            _blend(self.middle(features.grid), self.differences(features.differences), self.blend_weight)
+        )
 
 
 class _LongTermExcitation(Excitation):
@@ -105,12 +109,12 @@ class _LongTermExcitation(Excitation):
 
     def forward(self, grid: Tensor) -> Tensor:
         squeezed = self.conv1(grid)
-        transformed = self.conv2(squeezed)
+        transformed = on_frames(self.conv2, squeezed)
         to_last = F.pad(transformed[:, :-1] - squeezed[:, 1:], (0, 0, 0, 0, 0, 0, 1, 0))
-        gates = self._gate(self.to_next(squeezed, transformed)) + self._gate(to_last)
-        return cheaply(torch.mul, grid, (gates + 1) / 2)
+        gates = self._excitation(self.to_next(squeezed, transformed)) + self._excitation(to_last)
+        return self.gate(grid, (gates + 1) / 2)
 
-    def _gate(self, difference: Tensor) -> Tensor:
+    def _excitation(self, difference: Tensor) -> Tensor:
         halved = self.halve(difference) if min(difference.shape[2:4]) > 1 else difference
         scales = difference + _resized(self.smallscale2(halved), difference) + self.smallscale4(difference)
         return torch.sigmoid(self.conv3(scales / 3))

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from kinema.models.layers import ConvNorm, FrameDepthwise, PerFrame, TemporalFilter
-from kinema.models.recompute import cheaply
+from kinema.models.grids import on_frames
+from kinema.models.layers import ConvNorm, DepthwiseConv2d, Gate, PerFrame, TemporalFilter
 from kinema.models.resnet import Block, ResNet, authors_layouts
 
 
@@ -20,27 +20,28 @@ class TEA(ResNet):
 
 
 class Excitation(nn.Module):
-    """The layers that TEA's and TDN's excitations share: squeeze, transform, expand."""
+    """This holds the layers that TEA's and TDN's excitations share: squeeze, transform, expand and gate."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.narrow = channels // 16
         self.conv1 = ConvNorm(channels, self.narrow, relu=False)
-        self.conv2 = FrameDepthwise(self.narrow)
+        self.conv2 = DepthwiseConv2d(self.narrow)
         self.conv3 = ConvNorm(self.narrow, channels, relu=False)
+        self.gate = Gate()
         nn.init.kaiming_normal_(self.conv2.weight, mode="fan_out", nonlinearity="relu")
 
     @staticmethod
     def to_next(squeezed: Tensor, transformed: Tensor) -> Tensor:
-        """The difference to the next step; zero at the last."""
+        """Returns each frame's difference to the next one, which is zero at the last."""
         return F.pad(transformed[:, 1:] - squeezed[:, :-1], (0, 0, 0, 0, 0, 0, 0, 1))
 
 
 class MotionExcitation(Excitation):
     def forward(self, grid: Tensor) -> Tensor:
         squeezed = self.conv1(grid)
-        motion = self.to_next(squeezed, self.conv2(squeezed)).mean((2, 3), keepdim=True)
-        return cheaply(torch.mul, grid, torch.sigmoid(self.conv3(motion)) + 0.5)
+        motion = self.to_next(squeezed, on_frames(self.conv2, squeezed)).mean((2, 3), keepdim=True)
+        return self.gate(grid, torch.sigmoid(self.conv3(motion)) + 0.5)
 
 
 class TeaBlock(Block):

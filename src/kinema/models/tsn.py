@@ -10,12 +10,12 @@ from torch import Tensor, nn
 
 from kinema.config.model import DeformerSettings
 from kinema.errors import UsageError, first_line
-from kinema.models.base import Features, Rules, Stem, VideoModel, Weights
+from kinema.models.base import Features, KeyMap, StagedModel, Stem, Weights
 from kinema.models.downloads import timm_config, timm_weights
 from kinema.models.grids import as_grid, as_images
 from kinema.models.resnet import STAGE_NAMES, ResNet, authors_layouts, frame_head
 
-MMACTION2: Rules = [*STAGE_NAMES, (r"^", "backbone."), (r"^backbone\.head\.", "cls_head.fc_cls.")]
+MMACTION2: KeyMap = [*STAGE_NAMES, (r"^", "backbone."), (r"^backbone\.head\.", "cls_head.fc_cls.")]
 
 
 class TSN(ResNet):
@@ -24,7 +24,7 @@ class TSN(ResNet):
         self.layouts = authors_layouts() | {"MMAction2's": MMACTION2}
 
 
-class TimmTSN(VideoModel):
+class TimmTSN(StagedModel):
     """TSN over any timm image model, which is its one stage."""
 
     def __init__(self, num_classes: int, backbone: str, size: int = 224, dropout: float = 0.5) -> None:
@@ -41,7 +41,7 @@ class TimmTSN(VideoModel):
         assert isinstance(stage, _TimmStage)
         return stage.pool(features)
 
-    def start(self) -> Weights:
+    def pretrained_weights(self) -> Weights:
         weights = timm_weights(self.backbone, **self.stage_options)
         return {f"stages.0.image_model.{name}": tensor for name, tensor in weights.items()}
 
@@ -83,8 +83,8 @@ class _TimmStage(nn.Module):
 
     def pool(self, features: Features) -> Tensor:
         frames = features.grid.flatten(0, 1)
-        if features.carried is not None:
-            frames = torch.cat([features.carried, frames.flatten(1, 2)], 1)
+        if features.class_token is not None:
+            frames = torch.cat([features.class_token, frames.flatten(1, 2)], 1)
         elif not self.channels_last:
             frames = frames.permute(0, 3, 1, 2)
         return self.image_model.forward_head(frames, pre_logits=True).unflatten(

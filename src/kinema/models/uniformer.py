@@ -6,19 +6,11 @@ Its 1×1×1 convolutions are linear layers here, which is the same on a channels
 
 from torch import Tensor, nn
 
-from kinema.models.base import Features, Stage, Stem, VideoModel, Weights
+from kinema.models.base import Features, Stage, StagedModel, Stem, Weights
 from kinema.models.downloads import hub_weights
-from kinema.models.layers import (
-    LayerNorm,
-    Linear,
-    Mlp,
-    Residual,
-    SelfAttention,
-    VolumeConv,
-    VolumeDepthwise,
-    drop_rates,
-)
-from kinema.models.layouts import inflated, numbered_from, taken
+from kinema.models.grids import on_volume
+from kinema.models.layers import DepthwiseConv3d, Mlp, PreNorm, Residual, SelfAttention, drop_rates
+from kinema.models.layouts import inflated, numbered_from, remap_state_dict
 
 WIDTHS, DEPTHS = (64, 128, 320, 512), (3, 4, 8, 3)
 IMAGENET = "Sense-X/uniformer_image/uniformer_small_in1k.pth"
@@ -29,7 +21,7 @@ _AUTHORS = [
 ]
 
 
-class UniFormer(VideoModel):
+class UniFormer(StagedModel):
     dropout_per_frame = False
 
     def __init__(self, num_classes: int, dropout: float = 0.0, drop_path: float = 0.1) -> None:
@@ -45,11 +37,8 @@ class UniFormer(VideoModel):
             )
         self.norm = _GridBatchNorm(WIDTHS[-1])
         self.head = nn.Linear(WIDTHS[-1], num_classes)
-        for part in (
-            self.stages[2],
-            self.stages[3],
-            self.head,
-        ):  # the local blocks keep a convolution's start
+        # The local blocks keep a convolution's initialisation.
+        for part in (self.stages[2], self.stages[3], self.head):
             for layer in part.modules():
                 if isinstance(layer, nn.Linear):
                     nn.init.trunc_normal_(layer.weight, std=0.02)
@@ -59,12 +48,12 @@ class UniFormer(VideoModel):
     def pool(self, features: Features) -> Tensor:
         return self.norm(features.grid).mean((2, 3))
 
-    def start(self) -> Weights:
+    def pretrained_weights(self) -> Weights:
         image = hub_weights(IMAGENET)
         ours = self.state_dict()
         return {
             name: inflated(tensor, ours[name].shape[2]) if ours[name].ndim == 5 else tensor
-            for name, tensor in taken(self, image, _AUTHORS).items()
+            for name, tensor in remap_state_dict(self, image, _AUTHORS).items()
         }
 
 
@@ -77,20 +66,20 @@ class _Patches(nn.Module):
     def __init__(self, inputs: int, width: int, *kernel_stride_padding: tuple[int, int, int]) -> None:
         super().__init__()
         kernel, stride, padding = kernel_stride_padding
-        self.proj, self.norm = VolumeConv(inputs, width, kernel, stride, padding), nn.LayerNorm(width)
+        self.proj, self.norm = nn.Conv3d(inputs, width, kernel, stride, padding), nn.LayerNorm(width)
 
     def forward(self, grid: Tensor) -> Tensor:
-        return self.norm(self.proj(grid))
+        return self.norm(on_volume(self.proj, grid))
 
 
 class _Block(nn.Module):
     def __init__(self, width: int, drop_path: float, norm1: nn.Module, norm2: nn.Module) -> None:
         super().__init__()
-        self.pos_embed = VolumeDepthwise(width)
+        self.pos_embed = DepthwiseConv3d(width)
         self.norm1, self.norm2, self.mlp, self.add = norm1, norm2, Mlp(width), Residual(drop_path)
 
     def forward(self, grid: Tensor) -> Tensor:
-        grid = grid + self.pos_embed(grid)
+        grid = grid + on_volume(self.pos_embed, grid)
         (grid,) = self.add([grid], [self.mix(self.norm1(grid))])
         return self.add([grid], [self.mlp(self.norm2(grid))])[0]
 
@@ -101,16 +90,16 @@ class _Block(nn.Module):
 class _LocalBlock(_Block):
     def __init__(self, width: int, drop_path: float) -> None:
         super().__init__(width, drop_path, _GridBatchNorm(width), _GridBatchNorm(width))
-        self.conv1, self.conv2 = Linear(width, width), Linear(width, width)
-        self.attn = VolumeDepthwise(width, 5)
+        self.conv1, self.conv2 = nn.Linear(width, width), nn.Linear(width, width)
+        self.attn = DepthwiseConv3d(width, 5)
 
     def mix(self, grid: Tensor) -> Tensor:
-        return self.conv2(self.attn(self.conv1(grid)))
+        return self.conv2(on_volume(self.attn, self.conv1(grid)))
 
 
 class _GlobalBlock(_Block):
     def __init__(self, width: int, drop_path: float) -> None:
-        super().__init__(width, drop_path, LayerNorm(width, 1e-6), LayerNorm(width, 1e-6))
+        super().__init__(width, drop_path, PreNorm(width), PreNorm(width))
         self.attn = SelfAttention(width, width // 64)
 
     def mix(self, grid: Tensor) -> Tensor:

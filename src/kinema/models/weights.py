@@ -57,13 +57,13 @@ def load_weights(
         for ours, theirs in names.items()
         if ours not in weights and not ours.startswith(spared) and not ours.endswith(_COUNTER)
     ]
-    surplus = sorted(stored.keys() - names.values() - set(model.unused))
+    surplus = sorted(stored.keys() - names.values() - set(model.ignored_keys))
     problems = [
         f"{kind} {some(found)}" for kind, found in [("missing", missing), ("surplus", surplus)] if found
     ]
     if problems:
         raise KinemaError(f"{origin} does not fit this model in {layout} layout: {'; '.join(problems)}")
-    fill(
+    copy_weights(
         model,
         {name: tensor for name, tensor in weights.items() if not name.startswith(spared)},
         origin,
@@ -71,9 +71,11 @@ def load_weights(
     )
 
 
-def fill(model: VideoModel, weights: Weights, origin: str, names: Mapping[str, str] | None = None) -> None:
+def copy_weights(
+    model: VideoModel, weights: Weights, origin: str, names: Mapping[str, str] | None = None
+) -> None:
     """Copies some of the model's tensors in, or none at all if a shape is wrong."""
-    ours, weights = model.state_dict(), model.fitted(weights)
+    ours, weights = model.state_dict(), model.resize_position_weights(weights)
     wrong = [
         f"{(names or {}).get(name, name)} is {tuple(tensor.shape)}, not {tuple(ours[name].shape)}"
         for name, tensor in weights.items()

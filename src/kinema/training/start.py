@@ -7,10 +7,10 @@ import torch
 from kinema.config.settings import Settings
 from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError, UsageError, some
-from kinema.models import build, load_start
+from kinema.models import build, load_pretrained
 from kinema.models.base import VideoModel
 from kinema.models.checkpoints import read_checkpoint
-from kinema.models.weights import classes_in, fill, load_weights
+from kinema.models.weights import classes_in, copy_weights, load_weights
 from kinema.progress import log
 from kinema.runs.metadata import metadata_of, weights_file
 
@@ -21,7 +21,7 @@ def starting_model(settings: Settings, classes: list[str], *, weights: bool = Tr
         torch.default_generator.manual_seed(settings.seed)
         model = build(settings, len(classes))
     if weights and settings.init == "pretrained":
-        load_start(model)
+        load_pretrained(model)
     elif weights and settings.init != "none":
         _fine_tune(model, weights_file(Path(settings.init)), classes)
     if settings.transfer.run:
@@ -39,7 +39,7 @@ def _fine_tune(model: VideoModel, path: Path, classes: list[str]) -> None:
     rows = {class_key(name): row for row, name in enumerate(metadata.classes if metadata else [])}
     if rows.keys() == set(map(class_key, classes)):
         order = [rows[class_key(name)] for name in classes]
-        fill(model, {name: stored[name][order] for name in ("head.weight", "head.bias")}, str(path))
+        copy_weights(model, {name: stored[name][order] for name in ("head.weight", "head.bias")}, str(path))
     else:
         kind = "other" if metadata else "unnamed"
         log.info(
@@ -58,6 +58,6 @@ def _transfer(model: VideoModel, settings: Settings, weights: bool) -> None:
         wanted = [name for name in model.state_dict() if name.startswith(prefixes)]
         if missing := [name for name in wanted if name not in stored]:
             raise KinemaError(f"{path}: cannot give this model its deformer; missing {some(missing)}")
-        fill(model, {name: stored[name] for name in wanted}, str(path))
+        copy_weights(model, {name: stored[name] for name in wanted}, str(path))
     if settings.transfer.freeze:
         model.freeze(parts)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from kinema.acceleration import optimize
 from kinema.augment.ghost import GhostDraw, GhostMotion
 from kinema.augment.mixing import mix
 from kinema.augment.normalise import Normalise, Parts
@@ -42,7 +43,8 @@ class _Scaler(torch.amp.GradScaler):
 
 class TrainStep:
     def __init__(self, model: VideoModel, settings: Settings, runtime: Runtime) -> None:
-        self.model, self.settings, self.runtime = model.to(runtime.device), settings, runtime
+        model = optimize(model.to(runtime.device))
+        self.model, self.settings, self.runtime = model, settings, runtime
         self.normalise = Normalise(settings).to(runtime.device)
         self.ghost = GhostMotion(**settings.ghost.model_dump())
         self.optimiser = make_optimiser(model, settings)

@@ -8,12 +8,13 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 
 import kinema
+from kinema.acceleration import optimize
 
 FAMILIES = ["tsm_r18", "tanet_r50", "tea_r50", "tdn_r50", "slowonly_r50", "uniformer_s", "geodeformer_xs"]
 
 
 def model_and_clips(name):
-    model = kinema.create_model(name, 5, frames=2, size=64)
+    model = optimize(kinema.create_model(name, 5, frames=2, size=64))
     return model, torch.randn(2, 10 if name == "tdn_r50" else 2, 3, 64, 64)
 
 
@@ -32,13 +33,13 @@ def gradients(model, clips, mixed, passes=1):
 def test_gradients_are_those_of_keeping_everything(name, mixed, monkeypatch):
     model, clips = model_and_clips(name)
     ours = gradients(model, clips, mixed, passes=2)
-    monkeypatch.setattr("kinema.models.base.recomputing", nullcontext)
+    monkeypatch.setattr("kinema.acceleration.layers.recomputing", nullcontext)
     torch.testing.assert_close(ours, gradients(model, clips, mixed), atol=0, rtol=0)
 
 
 def test_cheap_results_are_let_go_at_once_and_the_rest_with_the_graph():
     model, clips = model_and_clips("tsm_r18")
-    block, storages = model.blocks[1][0], {}
+    block, storages = model.stages[1][0], {}
     for name in ("before", "conv1", "conv2"):
         getattr(block, name).register_forward_hook(
             lambda _, __, grid, name=name: storages.update({name: StorageWeakRef(grid.untyped_storage())})

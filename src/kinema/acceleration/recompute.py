@@ -1,4 +1,4 @@
-"""Cheap results that a CPU makes again for the backward pass, rather than keeping them until then.
+"""Recomputing cheap activations in the backward pass on a CPU, rather than keeping them until then.
 
 Much of what autograd would keep is one elementwise step away from something else that it keeps.
 A compiler makes this choice itself, and on a GPU such steps are dear beside the products.
@@ -14,11 +14,13 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.graph import saved_tensors_hooks
 
+from kinema.acceleration.kernels import is_eager
+
 Getter = Callable[[], Tensor]
 
 
 class _Memory:
-    """A tensor's storage, or the way to make it. Once made, it lives until its last reader is done."""
+    """This is a tensor's storage, or the way to compute it. It lives until its last reader is done."""
 
     def __init__(self, tensor: Tensor) -> None:
         self.content: Tensor | Getter = tensor.detach()
@@ -41,7 +43,13 @@ _saved: ContextVar[WeakKeyDictionary[torch.UntypedStorage, _Memory] | None] = Co
 
 @contextmanager
 def recomputing() -> Iterator[None]:
-    """Around a forward pass; outside it, everything is kept as usual."""
+    """Turns recomputation on for a forward pass, unless the caller decides what is saved.
+
+    `torch.utils.checkpoint` and `save_on_cpu` do so through hooks, which ours would displace.
+    """
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        yield
+        return
     token = _saved.set(WeakKeyDictionary())
     try:
         with saved_tensors_hooks(_getter, lambda getter: getter()):
@@ -50,14 +58,14 @@ def recomputing() -> Iterator[None]:
         _saved.reset(token)
 
 
-def cheaply(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
-    """`function(*inputs)`, now and again for the backward pass. It must give a new tensor, without chance."""
+def recompute_in_backward(function: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+    """Returns `function(*inputs)` and does not keep it. It must be deterministic and give no view."""
     result = function(*inputs)
-    return _forgotten(result, function, *inputs) if _applies_to(result) else result
+    return _discard_until_backward(result, function, *inputs) if _applies_to(result) else result
 
 
 def norm_and_relu(norm: nn.BatchNorm2d, raw: Tensor) -> Tensor:
-    """Likewise for batch norm and a ReLU; the second time, the batch's statistics are known."""
+    """Does the same for batch norm and a ReLU. The second time, the batch's statistics are known."""
     normed = norm(raw)
     node: Any = normed.grad_fn if _applies_to(normed) else None
     if node is None or node.name() != "NativeBatchNormBackward0":
@@ -70,14 +78,14 @@ def norm_and_relu(norm: nn.BatchNorm2d, raw: Tensor) -> Tensor:
         (normed.view(torch.int16) if normed.element_size() == 2 else normed).clamp_min_(0)
         return normed
 
-    return _forgotten(normed.relu_(), again, raw)
+    return _discard_until_backward(normed.relu_(), again, raw)
 
 
 def _applies_to(result: Tensor) -> bool:
-    return not torch.compiler.is_compiling() and result.requires_grad and _saved.get() is not None
+    return is_eager() and result.requires_grad and _saved.get() is not None and _is_ordinary(result)
 
 
-def _forgotten(result: Tensor, make: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
+def _discard_until_backward(result: Tensor, make: Callable[..., Tensor], *inputs: Tensor) -> Tensor:
     getters, strides = [_getter(tensor) for tensor in inputs], _strides(result)
 
     def remake() -> Tensor:
@@ -93,6 +101,16 @@ def _strides(tensor: Tensor) -> list[int]:
     return [stride for stride, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1]
 
 
+def _is_ordinary(tensor: Tensor) -> bool:
+    """Says whether a tensor is fully described by its storage and strides. A user's layer may save others."""
+    return (
+        type(tensor) in (Tensor, nn.Parameter)
+        and tensor.layout == torch.strided
+        and not (tensor.is_nested or tensor.is_quantized or tensor.is_complex() or tensor.is_neg())
+        and (tensor._base is None or tensor._base.dtype == tensor.dtype)
+    )
+
+
 def _memory_of(tensor: Tensor) -> _Memory:
     saved, storage = _saved.get(), tensor.untyped_storage()
     assert saved is not None
@@ -102,5 +120,8 @@ def _memory_of(tensor: Tensor) -> _Memory:
 
 
 def _getter(tensor: Tensor) -> Getter:
+    if not _is_ordinary(tensor):
+        detached = tensor.detach()
+        return lambda: detached
     memory, view = _memory_of(tensor), (tensor.shape, tensor.stride(), tensor.storage_offset())
     return lambda: memory.read().as_strided(*view)

@@ -13,12 +13,17 @@ from torch.nn import functional as F
 _ROWS_WORTH_A_CONVOLUTION = 256
 
 
+def is_eager() -> bool:
+    """Says whether operations run as written: no compiler, exporter or torch.func transform traces them."""
+    return not (torch.compiler.is_compiling() or torch._C._are_functorch_transforms_active())
+
+
 def eager_on_cpu(tensor: Tensor) -> bool:
-    return tensor.is_cpu and not torch.compiler.is_compiling()
+    return tensor.is_cpu and is_eager()
 
 
 def as_autocast(*tensors: Tensor | None) -> list[Any]:
-    """In the type that autocast would give a product's operands on a CPU."""
+    """Casts the tensors to the type that autocast would give a product's operands on a CPU."""
     dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else None
     return [tensor if tensor is None or dtype is None else tensor.to(dtype) for tensor in tensors]
 
@@ -36,12 +41,12 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     return F.conv2d(image, weight[:, :, None, None], bias).permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
-def prefers_plain_attention(queries: Tensor) -> bool:
+def prefers_unfused_attention(queries: Tensor) -> bool:
     """The CPU's fused attention makes no use of bfloat16 instructions, and plain products do."""
     return eager_on_cpu(queries) and queries.dtype == torch.bfloat16
 
 
-def in_best_order(norm: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
+def in_fastest_layout(norm: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
     """Over a few channels that fill no whole vectors, batch norm is five times as fast plane by plane."""
     channels = images.shape[1]
     if not (eager_on_cpu(images) and channels % 16 and channels < 64):
@@ -51,7 +56,7 @@ def in_best_order(norm: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:
 
 
 class _Reordered(torch.autograd.Function):
-    """A copy in another memory order, whose gradient goes back to the first."""
+    """This is a copy in another memory order, whose gradient goes back to the first."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, order: torch.memory_format, before: torch.memory_format) -> Tensor:

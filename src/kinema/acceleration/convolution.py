@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.grad import conv2d_weight
 
-from kinema.models.kernels import as_autocast, eager_on_cpu
+from kinema.acceleration.kernels import as_autocast, eager_on_cpu
 from kinema.runtime import cpu_has_bfloat16
 
 
@@ -19,25 +19,25 @@ def convolution(
     shortcut: Tensor | None = None,
     relu: bool = False,
 ) -> Tensor:
-    """With the layer's stride and padding, but the given weights."""
+    """Convolves with the layer's stride and padding, but with the given weights."""
     stride, padding = layer.stride, layer.padding
     if eager_on_cpu(images):
         images, weight, bias = as_autocast(images, weight, bias)
         parts = [part for part in (images, weight, bias, shortcut) if part is not None]
         if torch.is_grad_enabled() and any(part.requires_grad for part in parts):
-            if weight.requires_grad and _learns_slowly(weight):
-                return finished(_ByPatches.apply(images, weight, bias, stride, padding), shortcut, relu)
+            if weight.requires_grad and _has_slow_gradient(weight):
+                return add_and_relu(_ByPatches.apply(images, weight, bias, stride, padding), shortcut, relu)
         # In float32 fusing gains nothing, and torch 2.9 cannot fuse a shortcut of one pixel.
         elif relu and all(map(_is_native_bfloat16, parts)) and images.shape[2:].numel() > 1:
             fused, shape = torch.ops.mkldnn._convolution_pointwise, (padding, stride, (1, 1), 1)
             if shortcut is None:
                 return fused(images, weight, bias, *shape, "relu", [], "")
             return fused.binary(images, shortcut, weight, bias, *shape, "add", 1.0, "relu", [], "")
-    return finished(F.conv2d(images, weight, bias, stride, padding), shortcut, relu)
+    return add_and_relu(F.conv2d(images, weight, bias, stride, padding), shortcut, relu)
 
 
-def finished(images: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
-    """In place, so give it a layer's own output: on a view of that, autograd would copy."""
+def add_and_relu(images: Tensor, shortcut: Tensor | None, relu: bool) -> Tensor:
+    """Works in place, so give it a layer's own output: on a view of that, autograd would copy."""
     if shortcut is not None:
         images = images.add_(shortcut)
     return images.relu_() if relu else images
@@ -47,15 +47,15 @@ def _is_native_bfloat16(tensor: Tensor) -> bool:
     return tensor.dtype == torch.bfloat16 and cpu_has_bfloat16()
 
 
-def _learns_slowly(weight: Tensor) -> bool:
-    """Whether oneDNN takes up to four times as long for its gradient as for the convolution."""
+def _has_slow_gradient(weight: Tensor) -> bool:
+    """Says whether oneDNN takes up to four times as long for its gradient as for the convolution."""
     if weight.dtype == torch.float32:
         return weight.shape[2:] == (3, 1)
     return _is_native_bfloat16(weight) and weight.shape[:2].numel() >= 512**2
 
 
 class _ByPatches(torch.autograd.Function):
-    """A convolution whose weights' gradient is one product with the input's patches."""
+    """This is a convolution whose weights' gradient is one product with the input's patches."""
 
     @staticmethod
     def forward(ctx: Any, images: Tensor, weight: Tensor, bias: Tensor | None, *shape: Any) -> Tensor:
