@@ -45,3 +45,15 @@ def trained(clips, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "trained"
     run("train", clips, "--out", folder, *TINY, "--epochs", 3, "--temperature", 2, "--head", "mean")
     return folder
+
+
+@pytest.fixture(scope="session")
+def colour_model(tmp_path_factory):
+    """A run on 2 s clips of red, blue and idle, which is its background. Not to be changed."""
+    from colours import COLOURS, film, train_on_colours
+
+    folder = tmp_path_factory.mktemp("colour-model")
+    for number, label in enumerate(list(COLOURS) * 5):
+        film(folder / "clips" / label / f"{number}.mp4", [(label, 2)], 100 + number)
+    train_on_colours(folder / "clips", folder / "run", "--background", "idle")
+    return folder / "run"

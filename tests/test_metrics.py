@@ -53,3 +53,10 @@ def test_logits_smoothing_is_cross_entropy_of_divided_logits():
     assert kinema.smoothed_cross_entropy(
         torch.tensor(logits), torch.tensor(labels), 3
     ).item() == pytest.approx(expected)
+
+
+def test_with_several_labels_a_clip_is_right_if_exactly_those_are_predicted():
+    probabilities = np.array([[0.1, 0.2], [0.4, 0.1], [0.9, 0.8], [0.9, 0.8]], np.float32)
+    labels = np.array([[0, 0], [1, 0], [1, 1], [1, 0]], bool)
+    scores = Scores(["a", "b"], list("wxyz"), probabilities, labels, multi_label=True)
+    assert scores.right.tolist() == [True, False, True, False]

@@ -32,7 +32,9 @@ def test_clutter_odd_names_links_and_nesting_change_nothing(own_clips):
     (own_clips / "val/left").symlink_to(own_clips.parent / "elsewhere")
     (own_clips / "train").rename(own_clips / "Train")
     (own_clips / "val").rename(own_clips / "validation")
-    assert kinema.check(own_clips) == expected
+    found = kinema.check(own_clips)
+    assert {os.path.basename(path) for path in found["passed_over"]} >= {"notes.txt", "cover.jpg"}
+    assert found | {"passed_over": [], "warnings": []} == expected
     assert (
         run("train", own_clips, "--out", own_clips.parent / "run", *TINY, "--epochs", 1, "--json").json[
             "videos"
@@ -50,7 +52,9 @@ def test_layouts_that_cannot_be_told_are_refused(own_clips):
 def test_a_class_may_be_called_train_or_have_one_video(own_clips, tmp_path):
     (own_clips / "train/left").rename(own_clips / "train/train")
     encode(own_clips / "train/rare/a.mp4", drifting(5))
-    scores = run("train", own_clips / "train", "--out", tmp_path / "run", *TINY, "--epochs", 1, "--json").json
+    arguments = ["train", own_clips / "train", "--out", tmp_path / "run", *TINY, "--epochs", 1]
+    assert "of which the scores say nothing (1):\n  rare" in run(*arguments).out
+    scores = run(*arguments, "--resume", "--json").json
     assert scores["per_class_videos"] == {"grow": 1, "rare": 0, "right": 1, "train": 1}
 
 

@@ -15,7 +15,7 @@ from safetensors.torch import load_file, save_file
 import kinema
 from kinema.runs.folder import RunFolder
 from kinema.training.step import TrainStep
-from support import KINEMA, TINY, refused, run
+from support import KINEMA, TINY, drifting, encode, refused, run
 
 FLAGS = [
     *TINY,
@@ -128,6 +128,9 @@ def test_changed_settings_changed_data_and_a_second_run_are_refused(own_clips, t
     assert "lr was 0.001, not 0.5" in refused("train", *arguments, "--resume", "--lr", 0.5)
     with RunFolder(tmp_path / "run").claimed():
         assert "another run is using" in refused("train", *arguments, "--resume")
+    encode(own_clips / "val/left/new.mp4", drifting(5))
+    assert "not those it began with" in refused("train", *arguments, "--resume")
+    (own_clips / "val/left/new.mp4").unlink()
     (own_clips / "train/left/left-00.mp4").rename(own_clips / "train/right/left-00.mp4")
     assert "not those it began with" in refused("train", *arguments, "--resume")
 
@@ -149,9 +152,22 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_state(c
     assert all(tensor.isfinite().all() for tensor in load_file(tmp_path / "state.safetensors").values())
 
 
-def test_running_out_of_memory_names_the_settings(clips, tmp_path, monkeypatch):
-    at_step(monkeypatch, 0, lambda _: torch.empty(2**50))
-    assert "--accumulate" in refused("train", clips, "--out", tmp_path, *FLAGS)
+@pytest.mark.parametrize(
+    ("step", "advice"),
+    [
+        (0, "--batch-size 2"),
+        (0, "--resume --batch-size 2 --size 16"),
+        (7, "--resume --accumulate 2 --checkpointing --precision bf16"),
+        (7, "--overwrite --frames 2"),
+    ],
+)
+def test_the_advice_on_running_out_of_memory_can_be_followed(step, advice, clips, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        at_step(patch, step, lambda _: torch.empty(2**50))
+        message = refused("train", clips, "--out", tmp_path, *FLAGS)
+    assert all(flag in message for flag in advice.split() if flag[:2] == "--" and flag != "--precision")
+    scores = run("train", clips, "--out", tmp_path, *FLAGS, *advice.split(), "--json").json
+    assert scores["resumed_from_step"] == (5 if "accumulate" in advice else 0)
 
 
 def test_a_video_that_goes_bad_in_mid_run_is_named_and_counts_for_nothing(own_clips, tmp_path, monkeypatch):
