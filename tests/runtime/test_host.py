@@ -36,6 +36,20 @@ def changes_made_by(*uses):
     return {use: changed for use, changed in changes.items() if changed}
 
 
+def test_importing_loading_predicting_and_training_leave_the_process_as_it_was(trained, clips, tmp_path):
+    control = "import random, torch; random.random(); torch.set_num_threads(2)"
+    assert changes_made_by(
+        "import kinema; [getattr(kinema, name) for name in kinema.__all__]",
+        "from kinema.allocator import keeping_freed_memory\n"
+        "with keeping_freed_memory(): assert not maps_large_blocks()",
+        f"model = kinema.load({str(trained)!r}, threads=1, workers=2)",
+        f"model.predict({str(clips / 'val/left/left-00.mp4')!r})",
+        f"kinema.train({str(clips)!r}, {str(tmp_path)!r}, epochs=1, threads=1, workers=2, **{SMALL})",
+        "from kinema.cli import main; main(['train', '--no-such-flag'])",
+        control,
+    ) == {control: ["threads", "Python's generator"]}
+
+
 @pytest.mark.sweep
 def test_starting_processes_leaves_the_process_as_it_was():
     launch = "from kinema.workflows.processes import launch; launch('builtins:dict', {}, 2)"
