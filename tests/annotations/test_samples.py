@@ -177,4 +177,4 @@ def test_kinemas_own_table_reads_back_also_after_excel(tmp_path):
     text = Dataset(str(tmp_path), samples).table()
     (tmp_path / "videos.csv").write_bytes(text.replace("\n", "\r\n").encode("cp1252"))
     classes = ["up, then down; é", "left, fast", "sit"]
-    assert read_own_table(tmp_path / "videos.csv", classes).samples == samples
+    assert read_own_table(tmp_path / "videos.csv", str(tmp_path), classes) == samples

@@ -27,7 +27,9 @@ class FrameTimes(NamedTuple):
     def of_frame(self, number: int) -> float:
         """Counts the frames that are there. Beyond the end the clock runs on, so a wrong number shows."""
         last = len(self.edges) - 1
-        return float(self.edges[min(number, last)]) + max(0, number - last) / self.fps
+        if number > last:
+            return self.edges.item(last) + (number - last) / self.fps
+        return self.edges.item(number)
 
     def seconds(self, time: Time) -> float:
         if isinstance(time, Frame):

@@ -83,7 +83,8 @@ def _entry(line: str, root: str, multi_label: bool) -> tuple[str, tuple[str, ...
 
 def _name_and_numbers(line: str) -> tuple[str, list[str]]:
     words = line.split()
-    count = 0
-    while count < len(words) - 1 and words[-1 - count].isdecimal() and len(words[-1 - count]) < 19:
-        count += 1
-    return line.rsplit(None, count)[0].strip('"'), words[len(words) - count :]
+    first = len(words)
+    while first > 1 and words[first - 1].isdecimal() and len(words[first - 1]) < 19:
+        first -= 1
+    name = words[0] if first == 1 else line.rsplit(None, len(words) - first)[0]
+    return name.strip('"'), words[first:]

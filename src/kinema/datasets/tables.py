@@ -30,13 +30,13 @@ def read_table(path: Path, settings: DataSettings) -> Dataset | None:
     return dataset_of(annotations, os.path.normpath(settings.root or path.parent), settings)
 
 
-def read_own_table(path: Path, classes: Collection[str]) -> Dataset:
+def read_own_table(path: Path, root: str, classes: Collection[str]) -> list[Sample]:
     """Reads a table that `Dataset.table` wrote, also after a spreadsheet has saved it again."""
     if (table := read_columns(path, _OWN_COLUMNS)) is None:
         raise KinemaError(f"{path}: expected a header with the columns {', '.join(_OWN_COLUMNS)}")
     (body, columns), known = table, set(classes)
     notation = notation_of([*columns[-2][:1000], *columns[-1][:1000]], "seconds", body.separator)
-    dataset = Dataset(str(path.parent), [])
+    samples = []
     for row, (video, label, split, group, *times) in enumerate(zip(*columns, strict=True)):
         labels = (label,) if label in known else tuple(filter(None, map(str.strip, label.split(";"))))
         try:
@@ -45,9 +45,8 @@ def read_own_table(path: Path, classes: Collection[str]) -> Dataset:
             start, end = (_seconds(cell, notation) for cell in times)
         except ValueError as problem:
             raise body.error(row, problem) from None
-        video = resolved(dataset.root, video)
-        dataset.samples.append(Sample(video, labels, split_named(split), group or None, start, end))
-    return dataset
+        samples.append(Sample(resolved(root, video), labels, split_named(split), group or None, start, end))
+    return samples
 
 
 def _seconds(cell: str, notation: Notation) -> float | None:
