@@ -132,6 +132,7 @@ def test_the_makers_files_read_the_same_after_a_spreadsheet_has_saved_them(tmp_p
     def saved_again(path, separator):
         rows = csv.reader(path.read_text().splitlines(), delimiter=separator)
         with path.open("w", encoding="utf-16", newline="") as file:
+            file.write("My copy\r\n\r\n" if path.stem.endswith(("labels", "name", "val")) else "")
             csv.writer(file, delimiter="\t", quoting=csv.QUOTE_ALL).writerows([*rows, ["", ""]])
 
     for name, separator in {"ssv1": ";", "kinetics400": ",", "activitynet": ","}.items():

@@ -12,7 +12,7 @@ from kinema.annotations.events import split_named
 from kinema.annotations.tables import read_columns
 from kinema.annotations.times import rough_seconds
 from kinema.config.data import DataSettings
-from kinema.datasets.labels import read_class_file
+from kinema.datasets.class_files import read_class_list
 from kinema.datasets.sample import Dataset, Sample, class_key
 from kinema.errors import KinemaError, first_line, some
 from kinema.files import read_json
@@ -142,6 +142,12 @@ def _as_published(path: Path) -> Iterator[None]:
         raise KinemaError(f"{path}: not laid out as its makers publish it ({first_line(error)})") from None
 
 
+def _classes_in(path: Path) -> list[str]:
+    """Reads a class file. No benchmark's first class could be taken for a heading or a title."""
+    classes = read_class_list(path)
+    return classes.names[classes.may_start_with_heading :]
+
+
 def _label(stored: object) -> str:
     if isinstance(stored, str) and stored.strip():
         return stored.strip()
@@ -167,7 +173,7 @@ def _ucf101(annotations: AnnotationFiles, fold: int) -> Listing | None:
         lines = _lines(path, r"(([^/]+)/\S+)(\s+\d+)?", "Archery/v_Archery_g01_c01.avi 3")
         entries += [Entry(line[1], (line[2],), split) for line in lines]
     names = annotations.matching(r"classInd\.txt")
-    return Listing("UCF101", entries, read_class_file(names[0]) if names else [])
+    return Listing("UCF101", entries, _classes_in(names[0]) if names else [])
 
 
 def _hmdb51(annotations: AnnotationFiles, fold: int) -> Listing | None:
@@ -191,7 +197,7 @@ def _something_v1(annotations: AnnotationFiles, fold: int) -> Listing | None:
         for name, label in _ids_and_labels(path)
     ]
     names = annotations.matching(r"something-something-v1-labels\.csv")
-    classes = sorted(read_class_file(names[0])) if names else []  # sorted, as in TSM's label numbers
+    classes = sorted(_classes_in(names[0])) if names else []  # sorted, as in TSM's label numbers
     return Listing("Something-Something V1", entries, classes) if lists else None
 
 
@@ -214,7 +220,7 @@ def _something_v2(annotations: AnnotationFiles, fold: int) -> Listing | None:
             Entry(f"20bn-something-something-v2/{name}.webm", (label,), "test")
             for name, label in _ids_and_labels(path)
         ]
-    return Listing("Something-Something V2", entries, read_class_file(names[0]) if names else [])
+    return Listing("Something-Something V2", entries, _classes_in(names[0]) if names else [])
 
 
 def _kinetics_table(path: Path) -> Iterator[tuple[str, Entry]]:
@@ -236,7 +242,7 @@ def _kinetics(annotations: AnnotationFiles, fold: int) -> Listing | None:
     subsets = annotations.matching(r"(train|val|test)_ytid_list\.txt")
     if not (subsets or entries):
         return None
-    classes = read_class_file(names[0]) if names else []
+    classes = _classes_in(names[0]) if names else []
     if not subsets:
         return Listing("Kinetics", list(entries.values()), classes)
     chosen = [
@@ -272,7 +278,7 @@ def _activitynet(annotations: AnnotationFiles, fold: int) -> Listing | None:
             if (parts := video["annotations"])
         ]
     names = annotations.matching(r"action_name\.csv")
-    classes = read_class_file(names[0]) if names and path in bmn else []
+    classes = _classes_in(names[0]) if names and path in bmn else []
     return Listing("ActivityNet", entries, [name for name in classes if class_key(name) != "action"])
 
 
