@@ -53,11 +53,9 @@ def step(name: str, batch: str, repeats: str, way: str) -> dict[str, Any]:
     import kinema
     from kinema import allocator
     from kinema.acceleration import optimize
-    from kinema.config import recipes
-    from kinema.config.settings import Settings
 
-    settings = Settings.parse(recipes.published(name) | {"model": name})
     model = kinema.create_model(name).to(DEVICE)
+    settings = model.settings
     clips = torch.randn(int(batch), settings.frames * settings.segment, 224, 224, 3, device=DEVICE).movedim(
         -1, 2
     )

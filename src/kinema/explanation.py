@@ -14,28 +14,26 @@ from kinema.models.warp import warp
 from kinema.runs.metadata import ModelMetadata
 
 _GHOST_LAMBDA = 0.5
-_FINE_ENOUGH = 7  # places across; a coarser map says little about where
+_FINE_ENOUGH = 7  # positions across; a coarser map says little about where
 
 
 class Explanation(NamedTuple):
-    """Frames are uint8 (T, 3, H, W). Votes are class numbers, one for each frame."""
+    """Here frames are uint8 (T, 3, H, W), and votes are each frame's predicted class number."""
 
     frames: Tensor
     votes: list[int]
     ghost_frames: Tensor
     ghost_votes: list[int]
     warped: dict[str, Tensor]
-    """By the block or stage that the deformer follows."""
+    """The warped frames are listed by the block or stage that the deformer follows."""
     heat: Tensor
-    """(T, H, W), from 0 to 1."""
+    """The heat map has shape (T, H, W) and runs from 0 to 1."""
 
 
 def explain_clip(model: VideoModel, metadata: ModelMetadata, clip: Tensor, target: int) -> Explanation:
-    """`model` is in eval mode on the CPU; `clip` is uint8 (T, 3, H, W)."""
+    """Explains the class `target` in a uint8 clip (T, 3, H, W). `model` is in eval mode on the CPU."""
     model = optimize(model)
-    shown = slice(
-        metadata.clip.segment // 2, None, metadata.clip.segment
-    )  # for TDN, each segment's middle frame
+    shown = slice(metadata.clip.segment // 2, None, metadata.clip.segment)  # each segment's middle frame
     frames, inputs, lam = clip[shown], Normalise(metadata.clip)(clip[None]), torch.tensor([_GHOST_LAMBDA])
     with torch.no_grad():
         votes, ghost_votes = (
@@ -52,7 +50,7 @@ def explain_clip(model: VideoModel, metadata: ModelMetadata, clip: Tensor, targe
 
 
 def _spread(steps: Tensor, frames: int) -> Tensor:
-    """A model that strides over time has one step for two frames."""
+    """Repeats the steps to one a frame, since a model that strides over time has fewer."""
     return steps[torch.arange(frames) * len(steps) // frames]
 
 
@@ -78,9 +76,9 @@ def _warped(model: VideoModel, inputs: Tensor, frames: Tensor) -> dict[str, Tens
 
 
 def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
-    """(1, steps, h, w), summed over the stages: under a class token the last ones say little about where.
+    """Returns Grad-CAM (1, steps, h, w) summed over the stages, as the last ones may say little of where.
 
-    A place counts by how it differs from its frame's mean, since a layer norm ignores what all share.
+    A position counts by how it differs from its frame's mean, since a layer norm ignores what all share.
     """
     grids: list[Tensor] = []
     inputs = inputs.clone().requires_grad_()
@@ -102,7 +100,7 @@ def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
         for grid, gradient in zip(grids, gradients, strict=True)
         if gradient is not None and gradient.any()
     ]
-    if not maps:  # a backbone that is one stage under a class token
+    if not maps:  # the model has no stages, or one alone under a class token
         return F.avg_pool2d((inputs.detach() * at_input).sum(2).abs(), max(1, inputs.shape[-1] // 14))
     maps = [found for found in maps if found.shape[-1] >= _FINE_ENOUGH] or maps[:1]
     return torch.stack([F.interpolate(found, maps[0].shape[-2:], mode="bilinear") for found in maps]).sum(0)

@@ -10,6 +10,7 @@ from kinema.acceleration import optimize
 from kinema.augment.normalise import Normalise
 from kinema.config.clip import ClipSettings
 from kinema.explanation import explain_clip
+from kinema.models import spec_of
 from kinema.runs.metadata import ModelMetadata
 from support import TINY, refused, run
 
@@ -81,7 +82,9 @@ SLOW = "tsn_r18", "tanet_r50", "tea_r50", "tdn_r50", "slowonly_r50", "uniformer_
 def test_the_heat_falls_on_the_moving_object(name):
     torch.manual_seed(0)
     metadata, rng = (
-        ModelMetadata(clip=ClipSettings(model=name, frames=2, size=64), classes=["a", "b"]),
+        ModelMetadata(
+            clip=ClipSettings.part_of(spec_of(name).settings({"frames": 2, "size": 64})), classes=["a", "b"]
+        ),
         np.random.default_rng(0),
     )
     model, count = (

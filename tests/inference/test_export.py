@@ -6,10 +6,8 @@ import pytest
 import torch
 
 import kinema
-from kinema.config import recipes
 from kinema.config.clip import ClipSettings
-from kinema.config.model import MODELS
-from kinema.models import build
+from kinema.models import BUILT_IN, build
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import write_tensors
 from support import refused, run
@@ -106,11 +104,12 @@ VARIANTS = [
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("options", [{"model": name} for name in MODELS] + VARIANTS, ids=str)
+@pytest.mark.parametrize("options", [{"model": name} for name in BUILT_IN] + VARIANTS, ids=str)
 def test_every_model_exports(options, tmp_path):
     options = {"model": "geodeformer_xs", "frames": 4, "size": 64} | options
-    published = {k: v for k, v in recipes.published(options["model"]).items() if k != "init"}
-    metadata = ModelMetadata(clip=ClipSettings.parse(published | options), classes=["a", "b", "c"])
+    spec = BUILT_IN[options["model"]]
+    clip = ClipSettings.part_of(spec.settings(spec.published_settings() | options))
+    metadata = ModelMetadata(clip=clip, classes=["a", "b", "c"])
     torch.manual_seed(0)
     model = build(metadata.clip, 3)
     for name, parameter in model.named_parameters():

@@ -6,7 +6,7 @@ from torch.nn import functional as F
 
 import kinema
 from kinema.acceleration import optimize
-from kinema.config.model import MODELS
+from kinema.models import BUILT_IN
 from support import shared
 
 FAMILIES = [
@@ -32,7 +32,7 @@ def random_clips(name, batch=2, frames=4, size=32):
     return torch.randn(batch, frames * (5 if name == "tdn_r50" else 1), 3, size, size)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_model_learns_saves_and_keeps_clips_apart(name, tmp_path):
     # Under the class-token head, nothing reads the positions of the last block's grid; and below 64 pixels
     # that grid is one place, whose position is no information.
@@ -59,7 +59,7 @@ def test_model_learns_saves_and_keeps_clips_apart(name, tmp_path):
         assert torch.equal(model(channels_last), logits)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_every_model_but_tsn_tells_a_clip_from_its_reverse(name):
     model, clip = small(name).double().eval(), random_clips(name, 1).double()
     with torch.no_grad():

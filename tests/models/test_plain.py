@@ -10,10 +10,10 @@ from torch.func import functional_call, grad, vmap
 from torch.utils.checkpoint import checkpoint
 
 import kinema
-from kinema.config.model import MODELS
+from kinema.models import BUILT_IN
 
 QUICK = "tsm_r18", "geodeformer_xs"
-CASES = {name: {} for name in MODELS} | {"mvitv2_xs": {"deformer": {"after": 1, "convolution": "dense"}}}
+CASES = {name: {} for name in BUILT_IN} | {"mvitv2_xs": {"deformer": {"after": 1, "convolution": "dense"}}}
 LAYERS = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear
 
 

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import kinema
-from kinema.config.model import MODELS
+from kinema.models import BUILT_IN
 from support import KINEMA, TINY, refused, run
 
 needs_gpu = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")]
@@ -20,7 +20,7 @@ def saved(folder):
     return json.loads((folder / "config.json").read_text())["settings"]
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=needs_gpu) for name in MODELS])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=needs_gpu) for name in BUILT_IN])
 def test_the_gpu_gives_the_cpus_logits(name, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     model = kinema.create_model(name, 5, frames=4, size=64).eval()

@@ -9,10 +9,9 @@ import torch
 from safetensors.torch import load_file
 
 import kinema
-from kinema.config import recipes
-from kinema.config.model import MODELS
 from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
+from kinema.models import BUILT_IN
 from kinema.preprocess.reader import ClipReader, FrameCache
 from kinema.runtime import Runtime
 from kinema.training.batches import TrainingBatches
@@ -268,7 +267,7 @@ def test_balancing_evens_out_the_classes(balance, clips):
 
 
 def test_schedules_and_multipliers_are_the_authors():
-    tsm, mvit = (recipes.resolve({"recipe": name}) for name in ("tsm_r50-ssv1", "mvitv2_s-ucf101"))
+    tsm, mvit = (run_settings({"recipe": name}) for name in ("tsm_r50-ssv1", "mvitv2_s-ucf101"))
     assert [learning_rate(tsm, epoch, 50) for epoch in (0, 19, 20, 40)] == pytest.approx(
         [0.01, 0.01, 0.001, 0.0001]
     )
@@ -285,9 +284,9 @@ def test_schedules_and_multipliers_are_the_authors():
     assert [groups[id(p)] for p in parameters] == [(1, 5e-4), (1, 0), (5, 5e-4), (10, 0)]
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", BUILT_IN)
 def test_models_keep_their_published_input_unless_the_recipe_asks(name):
-    settings, published = recipes.resolve({"model": name}), Settings.parse(recipes.published(name))
+    settings, published = run_settings({"model": name}), Settings.parse(BUILT_IN[name].published)
     asked = name.startswith("tsm") or name.endswith("_xs")
     assert (settings.input, settings.sampling) == (
         ("motion", "window") if asked else ("rgb", published.sampling)

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from kinema.config.model import MODELS
+from kinema.models import BUILT_IN
 from kinema.runtime import Runtime
 from kinema.training.batches import Batch
 from kinema.training.start import starting_model
@@ -80,7 +80,7 @@ def on_cpu(precision="fp32"):
     [
         {"model": "geodeformer_xs", "multi_label": True, "augment.cutmix": 1},
         {"model": "tsm_r18", "ghost.variant": "manifold", "deformer.after": 1, "augment.mixup": 1},
-        *(sweep({"model": name}) for name in MODELS),
+        *(sweep({"model": name}) for name in BUILT_IN),
     ],
     ids=str,
 )

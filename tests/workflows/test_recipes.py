@@ -6,6 +6,7 @@ import torch
 
 from kinema.config import recipes
 from kinema.errors import KinemaError
+from kinema.models import spec_of
 from kinema.workflows.arms import SHIPPED, read_arms
 from kinema.workflows.configure import run_settings
 from support import ROOT, TINY, refused, run
@@ -26,7 +27,7 @@ def test_recipes_are_listed_with_the_papers_figure_marked_as_theirs():
 
 def test_the_protocols_are_the_papers():
     for name in recipes.paper_figures():
-        settings, geo = recipes.resolve({"recipe": name}), name.startswith(("mvit", "geo"))
+        settings, geo = recipes.resolve({"recipe": name}, spec_of), name.startswith(("mvit", "geo"))
         assert (settings.size, settings.fit, settings.input) == (224, "crop", "rgb")
         assert settings.augment.flip == ("ssv" not in name)
         assert settings.ghost.probability == (0 if geo else 0.5 if "ssv" in name else 0.2)
@@ -75,8 +76,8 @@ def test_a_config_of_any_stored_format_is_a_recipe(tmp_path):
 
 def test_a_printed_recipe_is_a_recipe_file(tmp_path):
     (tmp_path / "mine.toml").write_text(run("recipes", "tea_r50-hmdb51").out)
-    mine = recipes.resolve({"recipe": tmp_path / "mine.toml", "lr": 0.5})
-    assert mine.replace(recipe="tea_r50-hmdb51") == recipes.resolve({"recipe": "tea_r50-hmdb51", "lr": 0.5})
+    mine = run_settings({"recipe": tmp_path / "mine.toml", "lr": 0.5})
+    assert mine.replace(recipe="tea_r50-hmdb51") == run_settings({"recipe": "tea_r50-hmdb51", "lr": 0.5})
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in SHIPPED.iterdir()))
@@ -84,7 +85,7 @@ def test_shipped_arms_are_valid_and_all_differ(name):
     from kinema.training.start import starting_model
 
     arms = read_arms(name, {})
-    resolved = [recipes.resolve(arms.common | own) for own in arms.settings.values()]
+    resolved = [recipes.resolve(arms.common | own, spec_of) for own in arms.settings.values()]
     assert len({settings.model_dump_json() for settings in resolved}) == len(resolved) > 1
     with torch.device("meta"):
         assert all(starting_model(settings, ["a", "b"], weights=False) for settings in resolved)

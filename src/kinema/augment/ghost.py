@@ -13,7 +13,7 @@ from kinema.config.training import GhostSettings
 
 
 def ghost_motion(clips: Tensor, lam: Tensor, step: int = 1, *, exchange: bool = False) -> Tensor:
-    """`lam·x + (1 − lam)·x'` for clips (B, T, C, H, W) and lam (B,), in the clips' memory order.
+    """Returns `lam·x + (1 − lam)·x'` for clips (B, T, C, H, W) and lam (B,), in the clips' memory order.
 
     x' is each clip's row of planes R0 G0 B0 R1 ... moved by `step` places, wrapping round; a negative step
     is backward. With `exchange`, the planes that land in a frame keep their own colour's place.
@@ -52,14 +52,14 @@ def ghost_motion(clips: Tensor, lam: Tensor, step: int = 1, *, exchange: bool = 
 class GhostDraw(NamedTuple):
     lam: Tensor
     step: int
-    place: float
-    """In [0, 1): which stage, for the manifold variant."""
+    stage_fraction: float
+    """This number in [0, 1) picks the stage of the manifold variant."""
 
 
 class GhostMotion(nn.Module):
-    """Applies Ghost Motion to a share of the batches in training, and nothing in eval mode.
+    """This applies Ghost Motion to a fraction of the batches in training, and nothing in eval mode.
 
-    Takes the command's `ghost.*` settings as keywords. It draws from torch's global generator.
+    It takes the command's `ghost.*` settings as keywords. It draws from torch's global generator.
     """
 
     def __init__(self, probability: float = 0.2, **settings: Any) -> None:
@@ -73,7 +73,7 @@ class GhostMotion(nn.Module):
         return self.blend(clips, draw) if draw else clips
 
     def draw(self, batch: int, rng: np.random.Generator) -> GhostDraw | None:
-        """Whether and which way, once for the batch; λ for each clip."""
+        """Draws whether and which way to move, once for the batch, and λ for each clip."""
         settings = self.settings
         if rng.random() >= settings.probability:
             return None

@@ -8,7 +8,10 @@ from torch import Tensor
 def mix(
     clips: Tensor, targets: Tensor, mixup: float, cutmix: float, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """`mixup` and `cutmix` are Beta's alphas, 0 for off. With both on, each takes half of the batches."""
+    """Mixes the clips and their targets. With both methods on, each takes half of the batches.
+
+    `mixup` and `cutmix` are the alphas of Beta distributions, or 0 for off.
+    """
     if not (mixup or cutmix):
         return clips, targets
     if cutmix and (not mixup or rng.random() < 0.5):
@@ -16,15 +19,15 @@ def mix(
         rows, columns = box_anywhere(height, width, np.sqrt(1 - rng.beta(cutmix, cutmix)), rng)
         clips = clips.clone()
         clips[..., rows, columns] = clips[..., rows, columns].flip(0)
-        share = (rows.stop - rows.start) * (columns.stop - columns.start) / (height * width)
+        fraction = (rows.stop - rows.start) * (columns.stop - columns.start) / (height * width)
     else:
-        share = 1 - rng.beta(mixup, mixup)
-        clips = torch.lerp(clips, clips.flip(0), share)
-    return clips, torch.lerp(targets, targets.flip(0), share)
+        fraction = 1 - rng.beta(mixup, mixup)
+        clips = torch.lerp(clips, clips.flip(0), fraction)
+    return clips, torch.lerp(targets, targets.flip(0), fraction)
 
 
 def box_anywhere(height: int, width: int, side: float, rng: np.random.Generator) -> tuple[slice, slice]:
-    """A box whose sides are a share of the frame's, centred anywhere and clipped to the frame."""
+    """Returns a box whose sides are a fraction of the frame's, centred anywhere and clipped to the frame."""
 
     def along(length: int) -> slice:
         centre, half = int(rng.integers(length)), round(length * side / 2)

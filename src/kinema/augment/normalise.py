@@ -1,4 +1,4 @@
-"""uint8 clips → the floats that a model takes."""
+"""Normalising clips, as plain colours or as motion."""
 
 from typing import NamedTuple
 
@@ -9,20 +9,20 @@ from kinema.config.clip import InputSettings
 
 STILL_WEIGHT = 0.3
 NOISE_FLOOR = 0.15
-"""Motion that is faint beside this share of the scene's contrast stays faint: it may be only noise."""
+"""Motion that is faint beside this fraction of the scene's contrast stays faint: it may be only noise."""
 
 
 class Parts(NamedTuple):
-    """For training on motion input. Each is (B,) and marks some clips."""
+    """These masks, each of shape (B,), pick the clips that are augmented when the input is motion."""
 
     swap_scene: Tensor
-    """They get their neighbour's still part."""
+    """These clips get their neighbour's still part."""
     hide_motion: Tensor
-    """They are shown as their still part alone."""
+    """These clips are shown as their still part alone."""
 
 
 class Normalise(nn.Module):
-    """For clips of shape (B, T, 3, H, W).
+    """This turns uint8 clips (B, T, 3, H, W) into the floats that a model takes.
 
     Motion input splits a clip into its mean over time, the still part, and the rest. Each is scaled to
     unit size, so dim footage looks like bright, and the still part is added back faintly.

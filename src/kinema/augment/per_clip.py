@@ -16,7 +16,7 @@ from kinema.augment.mixing import box_anywhere
 from kinema.config.training import AugmentSettings
 
 Operation = Callable[[Tensor, float, int], Tensor]
-"""From a clip, a strength in [0, 1] and a sign."""
+"""This takes a clip, a strength in [0, 1] and a sign."""
 _GEOMETRIC = ("rotate", "shear x", "shear y", "shift x", "shift y")
 _ENHANCING = ("saturation", "contrast", "brightness", "sharpness")
 _AUGMIX = ("auto-contrast", "equalise", "posterise", "solarise", *_GEOMETRIC)
@@ -25,7 +25,7 @@ _STRONG = (*_AUGMIX, *_ENHANCING, "invert", "solarise-add")
 
 
 def change_colours(clip: Tensor, settings: AugmentSettings, rng: np.random.Generator) -> Tensor:
-    """Colour jitter, RandAugment and AugMix, as far as they are switched on."""
+    """Applies colour jitter, RandAugment and AugMix, as far as they are switched on."""
     if settings.color_jitter:
         clip = _jitter(clip, settings.color_jitter, rng)
     if settings.randaugment == "standard":
@@ -45,7 +45,7 @@ def hide_parts(
     std: tuple[float, ...],
     rng: np.random.Generator,
 ) -> Tensor:
-    """Cutout and random erasing. What they fill in is 0, and N(0, 1) noise, once the clip is normalised."""
+    """Applies Cutout and random erasing, whose fillings are 0 and N(0, 1) once the clip is normalised."""
     height, width = clip.shape[-2:]
     centre, spread = (255 * torch.tensor(values).view(3, 1, 1) for values in (mean, std))
     if settings.cutout:
@@ -62,7 +62,7 @@ def hide_parts(
 def box_inside(
     height: int, width: int, areas: tuple[float, float], widest: float, rng: np.random.Generator
 ) -> tuple[slice, slice]:
-    """A box with a share of the area in this range, and an aspect log-uniform from 1/widest to widest."""
+    """Draws a box with a fraction of the area in `areas` and a log-uniform aspect of up to `widest`."""
     tall = wide = min(height, width)
     for _ in range(10):
         area, aspect = height * width * rng.uniform(*areas), widest ** rng.uniform(-1, 1)
@@ -88,7 +88,7 @@ def _jitter(clip: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
 
 
 def _augmix(clip: Tensor, rng: np.random.Generator) -> Tensor:
-    """Hendrycks et al., 2020, without the consistency loss: three chains of one to three operations."""
+    """Mixes three chains of operations, as Hendrycks et al. (2020) do, without their consistency loss."""
     kept = rng.beta(1, 1)
     mixed = clip * kept
     for weight in rng.dirichlet([1, 1, 1]):
@@ -104,7 +104,7 @@ def _operations() -> dict[str, Operation]:
     from torchvision.transforms.v2 import functional as F
 
     def as_one_picture(change: Callable[..., Tensor], clip: Tensor, *arguments: float) -> Tensor:
-        """For changes that measure the picture: measured frame by frame they would make a clip flicker."""
+        """Measures all frames together, since a change measured on each would make the clip flicker."""
         return (
             change(clip.transpose(0, 1).flatten(1, 2), *arguments)
             .unflatten(1, (len(clip), -1))
@@ -118,7 +118,7 @@ def _operations() -> dict[str, Operation]:
         shear: tuple[float, float] = (0, 0),
     ) -> Tensor:
         pixels = [shift[0] * clip.shape[-1], shift[1] * clip.shape[-2]]
-        degrees = [math.degrees(math.atan(slope)) for slope in shear]
+        degrees = [math.degrees(math.atan(factor)) for factor in shear]
         return F.affine(clip, angle, pixels, 1.0, degrees, F.InterpolationMode.BILINEAR, fill=[128.0])
 
     return {

@@ -1,9 +1,9 @@
 """Settings that say how a video becomes the clips that a model sees."""
 
 import re
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from kinema.config.base import Group, Listed, about
 from kinema.config.model import ModelSettings
@@ -18,7 +18,7 @@ Sampling = Literal[
 
 
 def parse_views(views: str) -> tuple[int, int]:
-    """(clips, crops) from a text such as 10x3."""
+    """Returns (clips, crops) from a text such as 10x3."""
     match = re.fullmatch(r"(\d+)[x×](1|3|5|10)", views.strip().lower())
     if not match or not 1 <= int(match[1]) <= MAX_CLIPS:
         raise UsageError(
@@ -53,15 +53,21 @@ class InputSettings(Group):
     merge: Literal["probabilities", "logits"] = about("probabilities", "what is averaged over views")
 
 
+DERIVED_SETTINGS = ("segment", "scores_frames")
+"""These follow from the model's spec. They are stored, so that prediction needs no spec, but never chosen."""
+
+
 class ClipSettings(InputSettings, ModelSettings):
-    """All that it takes to get from a video to a model's logits."""
+    """This is all that it takes to get from a video to a model's logits."""
 
-    @property
-    def segment(self) -> int:
-        """Consecutive frames that stand for each of `frames`."""
-        return 5 if self.model == "tdn_r50" else 1
+    segment: int = about(1, "consecutive frames that stand for each of `frames`", ge=1, le=64)
+    scores_frames: bool = about(True, "whether frames have logits of their own")
 
-    @property
-    def scores_frames(self) -> bool:
-        """Whether frames have logits of their own, which they lack under a class token."""
-        return self.head == "mean" or not self.model.startswith(("mvitv2", "geodeformer"))
+    @model_validator(mode="before")
+    @classmethod
+    def _complete_format_1(cls, values: Any) -> Any:
+        """Format 1 did not store the derived settings. These are their values for its models."""
+        if not isinstance(values, dict) or not isinstance(model := values.get("model"), str):
+            return values
+        has_token = model.startswith(("mvitv2", "geodeformer")) and values.get("head") != "mean"
+        return {"segment": 5 if model == "tdn_r50" else 1, "scores_frames": not has_token} | values

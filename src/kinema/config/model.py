@@ -1,25 +1,13 @@
 """Settings that say which model is built."""
 
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from kinema.config.base import Group, Listed, about
-from kinema.errors import unknown
 
-ModelName = Literal[
-    "tsn_r18", "tsn_r50", "tsm_r18", "tsm_r50", "tsm_r101", "tanet_r50", "tea_r50", "tdn_r50",
-    "slowonly_r50", "uniformer_s", "mvitv2_xs", "mvitv2_s", "geodeformer_xs", "geodeformer_s",
-]  # fmt: skip
-
-
-MODELS: tuple[str, ...] = get_args(ModelName)
-
-
-def _known_model(name: Any) -> Any:
-    if name not in MODELS:
-        raise unknown("model", str(name), MODELS)
-    return name
+BACKBONE_MODEL = "tsn_r50"
+"""This is the default model when a backbone is given."""
 
 
 class DeformerSettings(Group):
@@ -36,9 +24,7 @@ class DeformerSettings(Group):
 class ModelSettings(Group):
     """Model"""
 
-    model: Annotated[ModelName, BeforeValidator(_known_model)] = about(
-        "tsm_r18", "the network; see `kinema models`"
-    )
+    model: str = about("tsm_r18", "the network; see `kinema models`")
     backbone: str | None = about(None, "a timm image model to put under TSN")
     frames: int = about(8, "frames in a clip (TDN: segments of five frames)", ge=1, le=256)
     size: int = about(224, "side of the model's input, in pixels", ge=16, le=1024)

@@ -1,84 +1,125 @@
-"""The models, by name."""
+"""The registry of models. To add a family, write its file and list its `SPECS` in `BUILT_IN`."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from kinema.config import recipes
-from kinema.config.model import ModelSettings
-from kinema.errors import KinemaError, UsageError
-from kinema.models.base import VideoModel
-from kinema.models.mvit import EXTRA_SMALL, SMALL, MViT
-from kinema.models.slowonly import SlowOnly
-from kinema.models.tanet import TANet
-from kinema.models.tdn import TDN
-from kinema.models.tea import TEA
-from kinema.models.tsm import TSM
-from kinema.models.tsn import TSN, TimmTSN
-from kinema.models.uniformer import UniFormer
+from torch import nn
+
+from kinema.config.clip import ClipSettings
+from kinema.config.model import BACKBONE_MODEL, ModelSettings
+from kinema.config.settings import Settings
+from kinema.errors import KinemaError, UsageError, unknown
+from kinema.models import mvit, slowonly, tanet, tdn, tea, tsm, tsn, uniformer
+from kinema.models.base import StagedModel, VideoModel
+from kinema.models.custom import Builder, as_video_model, custom_spec
+from kinema.models.spec import ModelSpec
 from kinema.models.weights import copy_weights
+
+BUILT_IN = {
+    spec.name: spec
+    for family in (tsn, tsm, tanet, tea, tdn, slowonly, uniformer, mvit)
+    for spec in family.SPECS
+}
+_registry = dict(BUILT_IN)
+
+
+def register_model(name: str, builder: Builder | None = None, **defaults: Any) -> Any:
+    """Makes a model of your own available by name in this process. It also works as a decorator.
+
+    `builder(num_classes)` returns a module from normalised clips (B, T, 3, H, W) to logits. It is also
+    given those of frames, size, head, dropout and drop_path that it has parameters for. `defaults` are
+    the settings that the model has unless others are given, such as `size=112` or `mean=(0.5, 0.5, 0.5)`.
+    Registering a name again replaces the earlier model, but a built-in one cannot be replaced.
+    """
+    if not isinstance(name, str) or not name:
+        raise UsageError('register_model takes a name first, as in register_model("my_net", MyNet)')
+    if name in BUILT_IN:
+        raise UsageError(f"{name} is a built-in model; choose another name")
+    if builder is None:
+        return partial(register_model, name, **defaults)
+    if isinstance(builder, nn.Module) or not callable(builder):
+        raise UsageError(f"{name}: give a class or function that builds the module for a number of classes")
+    Settings.parse(defaults)  # so that a bad default is refused here
+    _registry[name] = custom_spec(name, builder, Settings.dotted(defaults))
+    return builder
+
+
+def model_specs() -> list[ModelSpec]:
+    """Returns the built-in models' specs, and then the registered ones."""
+    return list(_registry.values())
+
+
+def spec_of(name: str) -> ModelSpec:
+    """Returns the spec for a name that a user has typed."""
+    if name not in _registry:
+        raise unknown("model", name, _registry)
+    return _registry[name]
+
+
+def stored_spec(name: str) -> ModelSpec:
+    """Returns the spec for a name that a run has stored. Only the user's code can supply a missing one."""
+    if name not in _registry:
+        raise KinemaError(
+            f"this run's model, {name!r}, is not built in, and a run holds no code; in Python, "
+            f"call kinema.register_model({name!r}, builder) first, or pass the module as model="
+        )
+    return _registry[name]
+
+
+def module_spec(module: nn.Module) -> ModelSpec:
+    """Returns the spec that built a module, or else one that is named after its class."""
+    if isinstance(module, VideoModel) and module.settings and module.settings.model in _registry:
+        return _registry[module.settings.model]
+    return custom_spec(type(module).__name__, lambda num_classes: module, {})
 
 
 def create_model(
     name: str, num_classes: int = 400, *, pretrained: bool = False, **options: Any
 ) -> VideoModel:
-    """A model with its published defaults.
+    """Builds a model with its published defaults.
 
     `options` are the command's model settings: frames, size, backbone, head, dropout, drop_path, and
-    deformer as a dict. With `pretrained` it begins from its usual start. The classifier is new,
+    deformer as a dict. With `pretrained` it gets its pretrained weights. The classifier is new,
     except that MViTv2 and GeoDeformer with 400 classes keep Kinetics-400's.
     """
-    published = recipes.published(name)
-    own = {key: value for key, value in published.items() if key in dict(ModelSettings.leaves())}
-    model = build(ModelSettings.parse(own | ModelSettings.dotted(options) | {"model": name}), num_classes)
+    spec = spec_of(name)
+    settings = spec.settings(spec.published_settings() | ModelSettings.dotted(options))
+    model = build(settings, num_classes)
     if pretrained:
-        load_pretrained(model, head=True)
+        load_pretrained(model, spec, head=True)
     return model
 
 
-def build(settings: ModelSettings, classes: int) -> VideoModel:
-    family, _, variant = settings.model.partition("_")
-    frames, size, dropout = settings.frames, settings.size, settings.dropout
-    if settings.backbone and family != "tsn":
-        raise UsageError(f"backbone goes under TSN (--model tsn_r50), not under {settings.model}")
-    if family == "geodeformer" and not settings.deformer.after:
-        raise UsageError(
-            f"deformer.after: {settings.model} needs a block; without one it is mvitv2_{variant}"
-        )
-    if family == "uniformer" and size < 32:
-        raise UsageError(f"size = {size}: UniFormer needs at least 32")
-
-    def mvit() -> MViT:
-        shape = SMALL if variant == "s" else EXTRA_SMALL
-        return MViT(classes, shape, frames, size, settings.head, dropout, settings.drop_path)
-
-    def tsn() -> VideoModel:
-        if settings.backbone:
-            return TimmTSN(classes, settings.backbone, size, dropout)
-        return TSN(classes, int(variant[1:]), dropout)
-
-    families: dict[str, Callable[[], VideoModel]] = {
-        "tsn": tsn,
-        "tsm": lambda: TSM(classes, int(variant[1:]), dropout),
-        "tanet": lambda: TANet(classes, frames, dropout),
-        "tea": lambda: TEA(classes, dropout),
-        "tdn": lambda: TDN(classes, frames, dropout),
-        "slowonly": lambda: SlowOnly(classes, size, dropout),
-        "uniformer": lambda: UniFormer(classes, dropout, settings.drop_path),
-        "mvitv2": mvit,
-        "geodeformer": mvit,
-    }
-    model = families[family]()
-    model.add_deformers(settings.deformer)
+def build(settings: ClipSettings, classes: int, module: nn.Module | None = None) -> VideoModel:
+    """Builds the model that `settings` name, with random weights, or adopts the user's `module` instead."""
+    if module is not None:
+        return as_video_model(module, classes)
+    spec = stored_spec(settings.model)
+    check_options(spec, settings)
+    model = spec.builder(settings, classes)
+    if spec.has_stages and isinstance(model, StagedModel):
+        model.add_deformers(settings.deformer)
+    model.settings = ClipSettings.part_of(settings)
     return model
 
 
-def load_pretrained(model: VideoModel, *, head: bool = False) -> None:
-    start = {
-        name: tensor
-        for name, tensor in model.pretrained_weights().items()
-        if head or not name.startswith("head.")
-    }
-    lacking = [name for name in model.state_dict() if name not in start and model.is_pretrained(name)]
-    if lacking:
-        raise KinemaError(f"the pretrained start lacks {lacking[0]}; its cached file may be the wrong one")
-    copy_weights(model, start, "the pretrained start")
+def check_options(spec: ModelSpec, settings: ModelSettings) -> None:
+    """Refuses a model setting that this model would ignore."""
+    if settings.backbone and "backbone" not in spec.options:
+        raise UsageError(f"backbone goes under TSN (--model {BACKBONE_MODEL}), not under {spec.name}")
+    if settings.deformer.after and not spec.has_stages:
+        raise UsageError(f"deformer.after: {spec.name} has no stages for a deformer to follow")
+    for option in sorted({"head", "dropout", "drop_path"} - spec.options):
+        if getattr(settings, option) != ModelSettings.model_fields[option].default:
+            raise UsageError(f"{option}: {spec.name} does not take this setting")
+
+
+def load_pretrained(model: VideoModel, spec: ModelSpec, *, head: bool = False) -> None:
+    """Gives the model its pretrained weights. With `head`, it takes their classifier too if that fits."""
+    if spec.pretrained is None:
+        raise KinemaError(f"{spec.name} has no pretrained weights")
+    weights = model.pretrained_weights(spec.pretrained.source)
+    weights = {key: tensor for key, tensor in weights.items() if head or not model.is_head(key)}
+    if lacking := [key for key in model.state_dict() if key not in weights and model.is_pretrained(key)]:
+        raise KinemaError(f"the pretrained weights lack {lacking[0]}; their cached file may be the wrong one")
+    copy_weights(model, weights, "the pretrained checkpoint")

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
+from kinema.config.clip import ClipSettings
 from kinema.config.model import DeformerSettings
 from kinema.errors import UsageError
 from kinema.models.deformer import Deformer, Grid
@@ -43,6 +44,8 @@ class VideoModel(nn.Module):
     `forward_features` is the encoder and `forward_head` is the head.
     """
 
+    settings: ClipSettings | None = None
+    """These are the settings that the model was built from, if it was built by name."""
     head_name: str | None = "head"
     """This names the submodule that has a row of weights for each class."""
     scores_frames = True
@@ -86,7 +89,7 @@ class VideoModel(nn.Module):
         contexts = lambda: (nullcontext(), _statistics_kept(part))  # noqa: E731
         return checkpoint(part, *inputs, use_reentrant=False, context_fn=contexts)
 
-    def pretrained_weights(self) -> Weights:
+    def pretrained_weights(self, source: str) -> Weights:
         """Downloads the weights that the model's spec names, and returns them under Kinema's keys."""
         raise NotImplementedError
 

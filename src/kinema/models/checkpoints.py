@@ -32,7 +32,7 @@ _METADATA = (
 
 
 def _inert_stand_ins() -> list[tuple[type, str]]:
-    """For each name of metadata, a class that takes any arguments and any state and does nothing."""
+    """Returns a class for each name in `_METADATA` that takes any arguments and state, and does nothing."""
     methods = {"__init__": lambda self, *args, **kwargs: None, "__setstate__": lambda self, state: None}
     stand_ins = []
     for name in _METADATA:
@@ -77,13 +77,18 @@ def _why_not(path: Path, error: Exception) -> str:
 
 
 def unwrapped(stored: Any, source: object) -> dict[str, Tensor]:
-    """The tensors out of a training program's wrapper, less DataParallel's or torch.compile's prefix."""
+    """Returns the state dict from inside whatever a training program has wrapped round it."""
     if isinstance(stored, Mapping):
         stored = next((stored[key] for key in _WRAPPERS if isinstance(stored.get(key), Mapping)), stored)
     if not isinstance(stored, Mapping) or not any(isinstance(value, Tensor) for value in stored.values()):
         raise KinemaError(f"{source}: holds no state dict, bare or under {', '.join(_WRAPPERS)}")
     tensors = {str(name): value for name, value in stored.items() if isinstance(value, Tensor)}
+    return dict(zip(without_prefixes(list(tensors)), tensors.values(), strict=True))
+
+
+def without_prefixes(keys: list[str]) -> list[str]:
+    """Removes the prefix that DataParallel or torch.compile puts before all of a state dict's keys."""
     for prefix in _PREFIXES * 2:
-        if all(name.startswith(prefix) for name in tensors):
-            tensors = {name.removeprefix(prefix): value for name, value in tensors.items()}
-    return tensors
+        if all(key.startswith(prefix) for key in keys):
+            keys = [key.removeprefix(prefix) for key in keys]
+    return keys

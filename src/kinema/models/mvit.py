@@ -4,13 +4,13 @@ Li et al., "MViTv2: Improved Multiscale Vision Transformers for Classification a
 Tokens stay a channels-last grid with the class token apart.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from kinema.config.model import DeformerSettings
-from kinema.errors import KinemaError, UsageError
+from kinema.config.model import DeformerSettings, ModelSettings
+from kinema.errors import UsageError
 from kinema.models.base import Features, KeyMap, StagedModel, Weights
 from kinema.models.deformer import Deformer, Grid
 from kinema.models.downloads import url_weights
@@ -18,6 +18,7 @@ from kinema.models.grids import on_volume
 from kinema.models.layers import Mlp, PerFrame, PreNorm, Residual, drop_rates
 from kinema.models.layouts import remap_state_dict
 from kinema.models.pooled_attention import PooledAttention, resized_table
+from kinema.models.spec import KINETICS_NORMALISATION, MOTION_INPUT, ModelSpec, Pretrained
 
 
 class Shape(NamedTuple):
@@ -77,7 +78,8 @@ class MViT(StagedModel):
                 widths.append(width)
                 grid = attention.queries
         super().__init__(widths[1:], dropout)
-        self.shape, self.blocks, self.scores_frames = shape, blocks, head == "mean"
+        self.blocks, self.scores_frames = blocks, head == "mean"
+        self.has_unused_parameters = not self.scores_frames  # nothing then reads the last block's grid
         self.stem, self.stages = _Stem(shape.width), nn.ModuleList(blocks)
         self.norm, self.head = nn.LayerNorm(widths[-1], 1e-6), nn.Linear(widths[-1], num_classes)
         for name, parameter in self.named_parameters():
@@ -109,12 +111,8 @@ class MViT(StagedModel):
             name: resized_table(weights[name], rows) for name, rows in tables.items() if name in weights
         }
 
-    def pretrained_weights(self) -> Weights:
-        if self.shape != SMALL:
-            raise KinemaError("the _xs models have no pretrained start")
-        from torchvision.models.video import MViT_V2_S_Weights
-
-        published = url_weights(MViT_V2_S_Weights.KINETICS400_V1.url)
+    def pretrained_weights(self, source: str) -> Weights:
+        published = url_weights(source)
         head = {f"head.{part}": published[f"head.1.{part}"] for part in ("weight", "bias")}
         return remap_state_dict(self, published, _TORCHVISION) | (
             head if self.head.out_features == 400 else {}
@@ -150,3 +148,44 @@ class _Block(nn.Module):
         both = self.add(both, [grid, token])
         grid, token = self.add(both, [self.mlp(self.norm2(part)) for part in both])
         return Features(grid, token, probabilities)
+
+
+def _spec(family: str, variant: str, deformed: bool) -> ModelSpec:
+    def build(settings: ModelSettings, classes: int) -> MViT:
+        if deformed and not settings.deformer.after:
+            raise UsageError(
+                f"deformer.after: {settings.model} needs a block; without one it is mvitv2_{variant}"
+            )
+        shape = SMALL if variant == "s" else EXTRA_SMALL
+        return MViT(
+            classes,
+            shape,
+            settings.frames,
+            settings.size,
+            settings.head,
+            settings.dropout,
+            settings.drop_path,
+        )
+
+    published: dict[str, Any] = KINETICS_NORMALISATION | {"sampling": "mvit"}
+    published |= {"frames": 16, "drop_path": 0.2} if variant == "s" else {"size": 64, "dropout": 0}
+    return ModelSpec(
+        name=f"{family}_{variant}",
+        family=family,
+        builder=build,
+        pretrained=_KINETICS if variant == "s" else None,
+        published=published | ({"deformer.after": (0,)} if deformed else {}),
+        recipe={"lr": 1e-4},
+        recipe_input={} if variant == "s" else MOTION_INPUT,
+        has_class_token=True,
+    )
+
+
+_KINETICS = Pretrained(
+    "https://download.pytorch.org/models/mvit_v2_s-ae3be167.pth", "Kinetics-400", "BSD-3-Clause"
+)
+SPECS = [
+    _spec(family, variant, deformed)
+    for family, deformed in [("mvitv2", False), ("geodeformer", True)]
+    for variant in ("xs", "s")
+]

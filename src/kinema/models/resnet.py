@@ -8,6 +8,7 @@ from kinema.models.base import KeyMap, Stage, StagedModel, Stem, Weights
 from kinema.models.downloads import timm_weights
 from kinema.models.layers import ConvNorm, PerFrame
 from kinema.models.layouts import numbered_from, remap_state_dict
+from kinema.models.spec import Pretrained
 
 BLOCKS = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3)}
 PLANES = (64, 128, 256, 512)
@@ -23,14 +24,18 @@ IMAGENET: KeyMap = [
 AUTHORS: KeyMap = [*IMAGENET, (r"^", "base_model."), (r"^base_model\.head\.", "new_fc.")]
 
 
+def imagenet_resnet(depth: int) -> Pretrained:
+    return Pretrained(f"resnet{depth}.tv_in1k", "ImageNet", "BSD-3-Clause")
+
+
 def authors_layouts(*more: tuple[str, str]) -> dict[str, KeyMap]:
-    """The layout of TSN's authors, which the later frame models took over."""
+    """Returns the layouts of TSN's authors, which the later frame models took over."""
     rules = [*AUTHORS, *more]
     return {"the authors'": rules, "the authors' without dropout": [*rules, (r"^new_fc\.", "base_model.fc.")]}
 
 
 class Block(nn.Module):
-    """A residual block with two places for a family's temporal layers: before and after `conv1`."""
+    """This is a residual block with two places for a family's temporal layers: before and after `conv1`."""
 
     conv1: ConvNorm
 
@@ -66,7 +71,7 @@ class Bottleneck(Block):
 
 
 MakeBlock = Callable[[int, int, int], Block]
-"""From input channels, planes and stride."""
+"""This makes a block from its input channels, its planes and its stride."""
 
 
 def make_stem(inputs: int = 3, bias: bool = False) -> list[nn.Module]:
@@ -95,10 +100,9 @@ class ResNet(StagedModel):
             blocks.append(make_blocks(block, blocks[-1][0].outputs if blocks else 64, stage, count))
         super().__init__([stage[0].outputs for stage in blocks], dropout)
         self.blocks = blocks
-        self.imagenet = f"resnet{depth}.tv_in1k"
         self.stem = Stem(*make_stem())
         self.stages = nn.ModuleList(Stage(*stage) for stage in blocks)
         self.head = frame_head(self.widths[-1], num_classes)
 
-    def pretrained_weights(self) -> Weights:
-        return remap_state_dict(self, timm_weights(self.imagenet), IMAGENET)
+    def pretrained_weights(self, source: str) -> Weights:
+        return remap_state_dict(self, timm_weights(source), IMAGENET)

@@ -10,7 +10,8 @@ from kinema.models.base import Features, KeyMap, Weights
 from kinema.models.grids import as_grid, as_images
 from kinema.models.layers import ConvNorm
 from kinema.models.layouts import inflated, numbered_from
-from kinema.models.resnet import Bottleneck, ResNet, frame_head
+from kinema.models.resnet import Bottleneck, ResNet, frame_head, imagenet_resnet
+from kinema.models.spec import KINETICS_NORMALISATION, ModelSpec
 
 _BRANCHES = [(rf"conv{number}\.", f"branch2.{letter}.") for number, letter in enumerate("abc", 1)]
 _PYSLOWFAST: KeyMap = [
@@ -48,8 +49,8 @@ class SlowOnly(ResNet):
         window = min(self.window, grid.shape[2]), min(self.window, grid.shape[3])
         return as_grid(F.avg_pool2d(as_images(grid), window, 1), grid).mean((2, 3))
 
-    def pretrained_weights(self) -> Weights:
-        weights = super().pretrained_weights()
+    def pretrained_weights(self, source: str) -> Weights:
+        weights = super().pretrained_weights(source)
         for name, layer in self.named_modules():
             if isinstance(layer, _AcrossFrames):
                 weights[f"{name}.conv.weight"] = inflated(weights[f"{name}.conv.weight"], 3)
@@ -57,7 +58,7 @@ class SlowOnly(ResNet):
 
 
 class _AcrossFrames(ConvNorm):
-    """A 3×1×1 convolution, run in 2D on an image whose rows are the frames."""
+    """This is a 3×1×1 convolution, run in 2D on an image whose rows are the frames."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, (3, 1))
@@ -72,3 +73,14 @@ def _block(inputs: int, planes: int, stride: int) -> Bottleneck:
         block.conv1 = _AcrossFrames(inputs, planes)
     nn.init.zeros_(block.conv3.bn.weight)
     return block
+
+
+SPECS = [
+    ModelSpec(
+        name="slowonly_r50",
+        family="slowonly",
+        builder=lambda settings, classes: SlowOnly(classes, settings.size, settings.dropout),
+        pretrained=imagenet_resnet(50),
+        published=KINETICS_NORMALISATION | {"sampling": "slowonly", "frame_step": 8},
+    )
+]

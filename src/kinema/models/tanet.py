@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from torch import Tensor, nn
 
 from kinema.models.layers import shift_frames
-from kinema.models.resnet import ResNet, authors_layouts
+from kinema.models.resnet import ResNet, authors_layouts, imagenet_resnet
+from kinema.models.spec import ModelSpec
 
 
 class TANet(ResNet):
@@ -62,3 +63,13 @@ class TemporalMix(nn.Module):
 
     def forward(self, grid: Tensor, last: Tensor, now: Tensor, following: Tensor) -> Tensor:
         return shift_frames(grid * last, -1) + grid * now + shift_frames(grid * following, 1)
+
+
+SPECS = [
+    ModelSpec(
+        name="tanet_r50",
+        family="tanet",
+        builder=lambda settings, classes: TANet(classes, settings.frames, settings.dropout),
+        pretrained=imagenet_resnet(50),
+    )
+]

@@ -15,7 +15,16 @@ from kinema.models.downloads import timm_weights
 from kinema.models.grids import as_grid, as_images, on_frames
 from kinema.models.layers import ConvNorm, PerFrame, TemporalFilter
 from kinema.models.layouts import remap_state_dict
-from kinema.models.resnet import IMAGENET, Bottleneck, ResNet, authors_layouts, make_blocks, make_stem
+from kinema.models.resnet import (
+    IMAGENET,
+    Bottleneck,
+    ResNet,
+    authors_layouts,
+    imagenet_resnet,
+    make_blocks,
+    make_stem,
+)
+from kinema.models.spec import ModelSpec
 from kinema.models.tea import Excitation
 
 _Bottleneck = partial(Bottleneck, bias=True)
@@ -46,8 +55,8 @@ class TDN(ResNet):
         )
         self.layouts = {name: [*_AS_RESNET, *rules] for name, rules in published.items()}
 
-    def pretrained_weights(self) -> Weights:
-        imagenet = timm_weights(self.imagenet)
+    def pretrained_weights(self, source: str) -> Weights:
+        imagenet = timm_weights(source)
         weights = remap_state_dict(
             self, imagenet, [*_AS_RESNET, (r"^stages\.0\.differences\.", "stages.0."), *IMAGENET]
         )
@@ -118,3 +127,14 @@ class _LongTermExcitation(Excitation):
         halved = self.halve(difference) if min(difference.shape[2:4]) > 1 else difference
         scales = difference + _resized(self.smallscale2(halved), difference) + self.smallscale4(difference)
         return torch.sigmoid(self.conv3(scales / 3))
+
+
+SPECS = [
+    ModelSpec(
+        name="tdn_r50",
+        family="tdn",
+        builder=lambda settings, classes: TDN(classes, settings.frames, settings.dropout),
+        pretrained=imagenet_resnet(50),
+        frames_per_segment=5,
+    )
+]

@@ -10,12 +10,12 @@ from torch.nn import functional as F
 from kinema.models.grids import on_frames
 from kinema.models.layers import ConvNorm, DepthwiseConv2d, Gate, PerFrame, TemporalFilter
 from kinema.models.resnet import Block, ResNet, authors_layouts
+from kinema.models.spec import ModelSpec, Pretrained
 
 
 class TEA(ResNet):
     def __init__(self, num_classes: int, dropout: float = 0.5) -> None:
         super().__init__(num_classes, 50, dropout, TeaBlock)
-        self.imagenet = "res2net50_26w_4s.in1k"
         self.layouts = authors_layouts((r"\.after\.", ".me."), (r"(shifts\.\d)\.", r"\1.conv."))
 
 
@@ -64,3 +64,13 @@ class TeaBlock(Block):
             results.append(conv(shift(group + results[-1] if results and not self.opens_stage else group)))
         results.append(self.pool(self.shifts[3](groups[3])))
         return self.conv3(torch.cat(results, -1), self.downsample(grid))
+
+
+SPECS = [
+    ModelSpec(
+        name="tea_r50",
+        family="tea",
+        builder=lambda settings, classes: TEA(classes, settings.dropout),
+        pretrained=Pretrained("res2net50_26w_4s.in1k", "ImageNet", "unknown"),
+    )
+]

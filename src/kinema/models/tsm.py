@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from kinema.models.layers import shift_frames
-from kinema.models.resnet import ResNet, authors_layouts
+from kinema.models.resnet import ResNet, authors_layouts, imagenet_resnet
+from kinema.models.spec import MOTION_INPUT, ModelSpec
 from kinema.models.tsn import MMACTION2
 
 
@@ -31,3 +32,18 @@ class TemporalShift(nn.Module):
         return torch.cat(
             [shift_frames(from_next, 1), shift_frames(from_last, -1), grid[..., 2 * eighth :]], -1
         )
+
+
+def _spec(depth: int) -> ModelSpec:
+    return ModelSpec(
+        name=f"tsm_r{depth}",
+        family="tsm",
+        builder=lambda settings, classes: TSM(classes, depth, settings.dropout),
+        pretrained=imagenet_resnet(depth),
+        recipe={"dropout": 0.3},
+        recipe_input=MOTION_INPUT | {"size": 112},
+        recipe_pretrained={"freeze": 2},
+    )
+
+
+SPECS = [_spec(18), _spec(50), _spec(101)]

@@ -1,4 +1,4 @@
-"""TSN: an image model on each frame, and the mean of the frames' logits. Blind to their order.
+"""TSN: an image model on each frame, and the mean of the frames' logits. It is blind to their order.
 
 Wang et al., "Temporal Segment Networks", ECCV 2016.
 """
@@ -8,12 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kinema.config.model import DeformerSettings
+from kinema.config.model import DeformerSettings, ModelSettings
 from kinema.errors import UsageError, first_line
 from kinema.models.base import Features, KeyMap, StagedModel, Stem, Weights
 from kinema.models.downloads import timm_config, timm_weights
 from kinema.models.grids import as_grid, as_images
-from kinema.models.resnet import STAGE_NAMES, ResNet, authors_layouts, frame_head
+from kinema.models.resnet import STAGE_NAMES, ResNet, authors_layouts, frame_head, imagenet_resnet
+from kinema.models.spec import ModelSpec
 
 MMACTION2: KeyMap = [*STAGE_NAMES, (r"^", "backbone."), (r"^backbone\.head\.", "cls_head.fc_cls.")]
 
@@ -25,7 +26,9 @@ class TSN(ResNet):
 
 
 class TimmTSN(StagedModel):
-    """TSN over any timm image model, which is its one stage."""
+    """This is TSN over any timm image model, which is its one stage and has pretrained weights of its own."""
+
+    has_unused_parameters = True
 
     def __init__(self, num_classes: int, backbone: str, size: int = 224, dropout: float = 0.5) -> None:
         stage = _TimmStage(backbone, size)
@@ -34,14 +37,13 @@ class TimmTSN(StagedModel):
         self.stem, self.stages = Stem(), nn.ModuleList([stage])
         width = getattr(stage.image_model, "head_hidden_size", None) or stage.image_model.num_features
         self.head = frame_head(width, num_classes)
-        self.layouts = {}
 
     def pool(self, features: Features) -> Tensor:
         stage = self.stages[0]
         assert isinstance(stage, _TimmStage)
         return stage.pool(features)
 
-    def pretrained_weights(self) -> Weights:
+    def pretrained_weights(self, source: str) -> Weights:
         weights = timm_weights(self.backbone, **self.stage_options)
         return {f"stages.0.image_model.{name}": tensor for name, tensor in weights.items()}
 
@@ -51,7 +53,8 @@ class TimmTSN(StagedModel):
         super().add_deformers(settings)
 
 
-def timm_normalisation(backbone: str) -> dict[str, tuple[float, ...]]:
+def timm_normalisation(backbone: str) -> dict[str, Any]:
+    """Returns the mean and standard deviation that a backbone was trained with."""
     config = timm_config(backbone)
     return {name: tuple(config[name]) for name in ("mean", "std") if config.get(name)}
 
@@ -90,3 +93,22 @@ class _TimmStage(nn.Module):
         return self.image_model.forward_head(frames, pre_logits=True).unflatten(
             0, (-1, features.grid.shape[1])
         )
+
+
+def _spec(depth: int) -> ModelSpec:
+    def build(settings: ModelSettings, classes: int) -> StagedModel:
+        if settings.backbone:
+            return TimmTSN(classes, settings.backbone, settings.size, settings.dropout)
+        return TSN(classes, depth, settings.dropout)
+
+    return ModelSpec(
+        name=f"tsn_r{depth}",
+        family="tsn",
+        builder=build,
+        pretrained=imagenet_resnet(depth),
+        options=ModelSpec.options | {"backbone"},
+        recipe={"lr": 1e-4},
+    )
+
+
+SPECS = [_spec(18), _spec(50)]

@@ -6,14 +6,16 @@ Its 1×1×1 convolutions are linear layers here, which is the same on a channels
 
 from torch import Tensor, nn
 
+from kinema.config.model import ModelSettings
+from kinema.errors import UsageError
 from kinema.models.base import Features, Stage, StagedModel, Stem, Weights
 from kinema.models.downloads import hub_weights
 from kinema.models.grids import on_volume
 from kinema.models.layers import DepthwiseConv3d, Mlp, PreNorm, Residual, SelfAttention, drop_rates
 from kinema.models.layouts import inflated, numbered_from, remap_state_dict
+from kinema.models.spec import KINETICS_NORMALISATION, ModelSpec, Pretrained
 
 WIDTHS, DEPTHS = (64, 128, 320, 512), (3, 4, 8, 3)
-IMAGENET = "Sense-X/uniformer_image/uniformer_small_in1k.pth"
 _AUTHORS = [
     (r"^stem\.0\.", "patch_embed1."),
     *numbered_from(1, r"^stages\.{}\.0\.(?=proj|norm\.)", "patch_embed{}."),
@@ -48,8 +50,8 @@ class UniFormer(StagedModel):
     def pool(self, features: Features) -> Tensor:
         return self.norm(features.grid).mean((2, 3))
 
-    def pretrained_weights(self) -> Weights:
-        image = hub_weights(IMAGENET)
+    def pretrained_weights(self, source: str) -> Weights:
+        image = hub_weights(source)
         ours = self.state_dict()
         return {
             name: inflated(tensor, ours[name].shape[2]) if ours[name].ndim == 5 else tensor
@@ -104,3 +106,23 @@ class _GlobalBlock(_Block):
 
     def mix(self, grid: Tensor) -> Tensor:
         return self.attn(grid.flatten(1, 3)).view_as(grid)
+
+
+def _build(settings: ModelSettings, classes: int) -> UniFormer:
+    if settings.size < 32:
+        raise UsageError(f"size = {settings.size}: UniFormer needs at least 32")
+    return UniFormer(classes, settings.dropout, settings.drop_path)
+
+
+SPECS = [
+    ModelSpec(
+        name="uniformer_s",
+        family="uniformer",
+        builder=_build,
+        pretrained=Pretrained("Sense-X/uniformer_image/uniformer_small_in1k.pth", "ImageNet", "MIT"),
+        published=KINETICS_NORMALISATION
+        | {"frames": 16, "sampling": "uniformer", "dropout": 0, "drop_path": 0.1},
+        recipe={"lr": 1e-4},
+        first_classes={"kinetics400": ("riding a bike", "marching", "dodgeball")},
+    )
+]

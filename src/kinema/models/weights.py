@@ -10,14 +10,14 @@ from torch.overrides import TorchFunctionMode
 from kinema.errors import KinemaError, some
 from kinema.files import PathLike
 from kinema.models.base import VideoModel, Weights
-from kinema.models.checkpoints import read_checkpoint, unwrapped
+from kinema.models.checkpoints import read_checkpoint, unwrapped, without_prefixes
 from kinema.models.layouts import renamed, same_but_for_ones
 
 _COUNTER = "num_batches_tracked"  # old files lack it, and nothing reads it
 
 
 class WithoutRandomStart(TorchFunctionMode):
-    """For building a model that is about to be loaded: zeros, as drawing would take most of the time."""
+    """This initialises weights with zeros, which is quicker, for a model that is about to be loaded."""
 
     _DRAWS = (Tensor.normal_, Tensor.uniform_, nn.init.normal_, nn.init.kaiming_uniform_)
 
@@ -51,7 +51,7 @@ def load_weights(
     fresh = [f"deformers.{stage}." for stage in model.deformers]
     spared = tuple(part for part in fresh if not any(name.startswith(part) for name in weights))
     if not head:
-        spared += ("head.",)
+        spared += (f"{model.head_name}.",)
     missing = [
         theirs
         for ours, theirs in names.items()
@@ -88,16 +88,21 @@ def copy_weights(
     )
 
 
+def stored_keys(model: VideoModel, stored: Weights) -> dict[str, str]:
+    """Returns the key that each of the model's tensors has in `stored`."""
+    return _best_layout(model, stored)[1]
+
+
 def classes_in(model: VideoModel, stored: Weights) -> int | None:
-    """How many classes the classifier in `stored` has."""
-    head = stored.get(_best_layout(model, stored)[1]["head.weight"])
+    """Returns how many classes the classifier in `stored` has."""
+    head = stored.get(stored_keys(model, stored).get(f"{model.head_name}.weight", ""))
     return None if head is None else len(head)
 
 
 def _best_layout(model: VideoModel, stored: Weights) -> tuple[str, dict[str, str]]:
-    """The layout that shares most names with `stored`, and its name for each of our tensors."""
+    """Returns the layout that has most keys in common with `stored`, and its key for each of ours."""
     ours = list(model.state_dict())
-    layouts = {"Kinema's": {name: name for name in ours}}
+    layouts = {"Kinema's": dict(zip(ours, without_prefixes(ours), strict=True))}
     if not stored.keys() <= set(ours):
         layouts |= {
             title: {name: renamed(name, rules) for name in ours} for title, rules in model.layouts.items()

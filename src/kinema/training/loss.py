@@ -14,7 +14,7 @@ def smoothed_cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Tensor:
-    """Cross-entropy of `logits / temperature`, against class numbers or probabilities.
+    """Returns the cross-entropy of `logits / temperature`, against class numbers or probabilities.
 
     The temperature belongs to the model from then on: its probabilities are softmax(logits / temperature).
     """
@@ -26,7 +26,7 @@ def smoothed_cross_entropy(
 def clip_losses(logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
     if not settings.multi_label:
         return smoothed_cross_entropy(logits, targets, settings.temperature, settings.label_smoothing, "none")
-    # Spread as under a softmax: with many classes, a share of one half each would drown the labels.
+    # Spread as under a softmax: with many classes, one half each would drown the labels.
     uniform = targets.new_full((), 1 / max(2, targets.shape[1]))
     targets = torch.lerp(targets, uniform, settings.label_smoothing)
     return F.binary_cross_entropy_with_logits(logits / settings.temperature, targets, reduction="none").sum(1)

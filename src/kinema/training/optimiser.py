@@ -9,21 +9,24 @@ from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from kinema.config.settings import Settings
+from kinema.errors import UsageError
 from kinema.models.base import VideoModel
 
 
 def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimizer:
-    fast = {id(parameter) for parameter in model.head_parameters()}
+    in_head = {id(parameter) for parameter in model.head_parameters()}
     groups = defaultdict(list)
     for path, module in model.named_modules():
         in_norm = isinstance(module, _BatchNorm | nn.LayerNorm)
         for name, parameter in module.named_parameters(recurse=False):
             if parameter.requires_grad:
-                rate = settings.head_lr if id(parameter) in fast else 1.0
+                rate = settings.head_lr if id(parameter) in in_head else 1.0
                 rate *= settings.bias_lr if name == "bias" and not in_norm else 1.0
                 rate *= settings.deformer_lr if path.startswith("deformers.") else 1.0
                 exempt = {"vectors": parameter.ndim == 1, "norms": in_norm, "none": False}[settings.no_decay]
                 groups[rate, 0.0 if exempt else settings.weight_decay].append(parameter)
+    if not groups:
+        raise UsageError("the model has no parameter to train")
     listed = [
         {"params": group, "rate": rate, "weight_decay": decay} for (rate, decay), group in groups.items()
     ]
@@ -37,14 +40,14 @@ def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimiz
 
 
 def learning_rate(settings: Settings, step: int, steps: int) -> float:
-    """At `step`, from 0, of a run of `steps`."""
+    """Returns the learning rate at `step`, counted from 0, in a run of `steps` steps."""
     assert settings.epochs is not None
     epochs, done = settings.epochs, step / steps
 
     def after_warmup(done: float) -> float:
         if settings.schedule == "step":
             return 0.1 ** sum(
-                done * epochs + 1e-9 >= max(1, round(share * epochs)) for share in settings.milestones
+                done * epochs + 1e-9 >= max(1, round(fraction * epochs)) for fraction in settings.milestones
             )
         first = settings.warmup if settings.schedule == "cosine" else 0
         cosine = (1 + math.cos(math.pi * (done - first) / (1 - first))) / 2

@@ -1,45 +1,63 @@
-"""The model that a run begins with: its starting weights, and the parts that stay as they are."""
+"""The model that a run begins with: its initial weights, and the parts that are frozen."""
 
 from pathlib import Path
 
 import torch
+from torch import nn
 
 from kinema.config.settings import Settings
 from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError, UsageError, some
-from kinema.models import build, load_pretrained
-from kinema.models.base import VideoModel
+from kinema.models import build, load_pretrained, module_spec, stored_spec
+from kinema.models.base import StagedModel, VideoModel
 from kinema.models.checkpoints import read_checkpoint
-from kinema.models.weights import classes_in, copy_weights, load_weights
+from kinema.models.weights import classes_in, copy_weights, load_weights, stored_keys
 from kinema.progress import log
 from kinema.runs.metadata import metadata_of, weights_file
 
 
-def starting_model(settings: Settings, classes: list[str], *, weights: bool = True) -> VideoModel:
-    """Without `weights` nothing is fetched or read, as when a saved state is about to replace them."""
+def starting_model(
+    settings: Settings, classes: list[str], *, weights: bool = True, module: nn.Module | None = None
+) -> VideoModel:
+    """Returns the model to train, which is the user's own `module` if there is one.
+
+    Without `weights` nothing is fetched or read, as when a saved state is about to replace them.
+    """
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
-        model = build(settings, len(classes))
+        model = build(settings, len(classes), module)
+    if settings.ghost.variant == "manifold":
+        _staged(model, "ghost.variant = manifold")
     if weights and settings.init == "pretrained":
-        load_pretrained(model)
+        load_pretrained(model, stored_spec(settings.model) if module is None else module_spec(module))
     elif weights and settings.init != "none":
         _fine_tune(model, weights_file(Path(settings.init)), classes)
     if settings.transfer.run:
-        _transfer(model, settings, weights)
-    model.freeze(model.first_parts(settings.freeze))
+        _transfer(_staged(model, "transfer.run"), settings, weights)
+    if settings.freeze:
+        model.freeze(_staged(model, "freeze").first_parts(settings.freeze))
     if settings.partial_bn:
         model.freeze(model.later_norms())
-    model.checkpointing = settings.checkpointing
+    model.checkpointing |= settings.checkpointing
+    return model
+
+
+def _staged(model: VideoModel, setting: str) -> StagedModel:
+    if not isinstance(model, StagedModel):
+        raise UsageError(f"{setting} needs a model with stages, and this one has none")
     return model
 
 
 def _fine_tune(model: VideoModel, path: Path, classes: list[str]) -> None:
     stored, metadata = read_checkpoint(path), metadata_of(path)
     load_weights(model, stored, head=False, origin=str(path))
+    if model.head_name is None:  # no layer is known to be the classifier, so all of them were loaded
+        return
     rows = {class_key(name): row for row, name in enumerate(metadata.classes if metadata else [])}
     if rows.keys() == set(map(class_key, classes)):
         order = [rows[class_key(name)] for name in classes]
-        copy_weights(model, {name: stored[name][order] for name in ("head.weight", "head.bias")}, str(path))
+        head = {key: stored[name] for key, name in stored_keys(model, stored).items() if model.is_head(key)}
+        copy_weights(model, {key: tensor[order] for key, tensor in head.items()}, str(path))
     else:
         kind = "other" if metadata else "unnamed"
         log.info(
@@ -47,7 +65,7 @@ def _fine_tune(model: VideoModel, path: Path, classes: list[str]) -> None:
         )
 
 
-def _transfer(model: VideoModel, settings: Settings, weights: bool) -> None:
+def _transfer(model: StagedModel, settings: Settings, weights: bool) -> None:
     if not settings.deformer.after:
         raise UsageError("transfer.run: this model has no deformer; use a geodeformer or --deformer.after")
     parts = [*model.first_parts(max(settings.deformer.after) + 2), model.deformers]

@@ -13,7 +13,7 @@ from kinema.augment.ghost import GhostDraw, GhostMotion
 from kinema.augment.mixing import mix
 from kinema.augment.normalise import Normalise, Parts
 from kinema.config.settings import Settings
-from kinema.models.base import FeatureHook, VideoModel
+from kinema.models.base import FeatureHook, StagedModel, VideoModel
 from kinema.runtime import Runtime
 from kinema.training.batches import Batch
 from kinema.training.loss import clip_losses
@@ -34,7 +34,7 @@ class _FrameLogits(nn.Module):
 
 
 class _Scaler(torch.amp.GradScaler):
-    """A gradient scaler that starts afresh when the run was saved in a precision that needs none."""
+    """This gradient scaler starts afresh when the run was saved in a precision that needs none."""
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if state_dict:
@@ -42,6 +42,8 @@ class _Scaler(torch.amp.GradScaler):
 
 
 class TrainStep:
+    """This trains `model` in place, through its optimized twin, which is `self.model`."""
+
     def __init__(self, model: VideoModel, settings: Settings, runtime: Runtime) -> None:
         model = optimize(model.to(runtime.device))
         self.model, self.settings, self.runtime = model, settings, runtime
@@ -51,22 +53,23 @@ class TrainStep:
         self.scaler = _Scaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.network: nn.Module = _FrameLogits(model)
         if runtime.processes > 1:
-            idle_parts = not model.scores_frames or bool(settings.backbone)  # such as the last block's grid
-            self.network = DistributedDataParallel(self.network, find_unused_parameters=idle_parts)
+            self.network = DistributedDataParallel(
+                self.network, find_unused_parameters=model.has_unused_parameters
+            )
         self._forward = torch.compile(self.network) if settings.compile == "on" else self.network
 
     def __call__(self, batch: Batch, step: int, rate: float) -> Tensor:
-        """Returns sums over the batch: clips, loss, right clips, and the share of right frames."""
+        """Returns sums over the batch: clips, loss, right clips, and the fraction of right frames."""
         settings = self.settings
         clips, targets, draw = self._augmented(batch, step)
-        # DistributedDataParallel averages over processes, whose shares of the batch may differ.
+        # DistributedDataParallel averages over processes, whose shards of the batch may differ.
         scale = self.runtime.processes / (settings.batch_size * settings.augment.repeats)
         sums = torch.zeros(4, device=self.runtime.device)
         pieces = min(settings.accumulate, len(clips))
         for piece in range(pieces):
             rows = slice(len(clips) * piece // pieces, len(clips) * (piece + 1) // pieces)
-            waits = piece < pieces - 1 and isinstance(self.network, DistributedDataParallel)
-            with self.network.no_sync() if waits else nullcontext():  # type: ignore[operator]
+            defers_sync = piece < pieces - 1 and isinstance(self.network, DistributedDataParallel)
+            with self.network.no_sync() if defers_sync else nullcontext():  # type: ignore[operator]
                 with self.runtime.autocast():
                     hook = self._manifold(draw, rows)  # a new function each time, which would compile anew
                     frame_logits = (self.network if hook else self._forward)(clips[rows], hook)
@@ -97,7 +100,8 @@ class TrainStep:
         if draw is None:
             return None
         # Under a class token nothing reads the last block's grid.
-        chosen = int(draw.place * (len(self.model.stages) - (not self.model.scores_frames)))
+        assert isinstance(self.model, StagedModel)
+        chosen = int(draw.stage_fraction * (len(self.model.stages) - (not self.model.scores_frames)))
         own = draw._replace(lam=draw.lam[rows])
 
         def hook(stage: int, grid: Tensor) -> Tensor:
@@ -116,7 +120,7 @@ class TrainStep:
         self.optimiser.zero_grad()
 
     def tensors(self) -> dict[str, Tensor]:
-        """All that training changes, by name."""
+        """Returns all that training changes, by name."""
         tensors = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
         for name, parameter in self.model.named_parameters():
             tensors |= {

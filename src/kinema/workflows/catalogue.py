@@ -3,27 +3,24 @@
 from typing import Any
 
 from kinema.config import recipes
-from kinema.config.model import MODELS
-from kinema.config.settings import Settings
+from kinema.config.clip import DERIVED_SETTINGS
 
 
 def list_models() -> list[dict[str, Any]]:
-    """Each model as published, with 400 classes, counted now."""
+    """Describes each model as published, with 400 classes."""
+    from kinema.models import model_specs
     from kinema.models.cost import count
 
     listed = []
-    for name in MODELS:
-        settings = Settings.parse(recipes.published(name) | {"model": name})
+    for spec in model_specs():
+        settings = spec.settings(spec.published_settings())
         parameters, gmacs = count(settings)
-        start = (
-            "random"
-            if settings.init == "none"
-            else "Kinetics-400"
-            if settings.sampling == "mvit"
-            else "ImageNet"
-        )
         clip = {"frames": settings.frames, "size": settings.size, "sampling": settings.sampling}
-        listed.append({"name": name, "parameters": parameters, "gmacs": gmacs, **clip, "start": start})
+        weights = {
+            "start": spec.pretrained.dataset if spec.pretrained else "random",
+            "licence": spec.pretrained.licence if spec.pretrained else None,
+        }
+        listed.append({"name": spec.name, "parameters": parameters, "gmacs": gmacs, **clip, **weights})
     return listed
 
 
@@ -34,5 +31,8 @@ def list_recipes() -> list[dict[str, Any]]:
 
 
 def show_recipe(name: str) -> dict[str, Any]:
-    settings = recipes.resolve({"recipe": name}).flat()
+    from kinema.models import spec_of
+
+    resolved = recipes.resolve({"recipe": name}, spec_of).flat()
+    settings = {key: value for key, value in resolved.items() if key not in DERIVED_SETTINGS}
     return {"name": name, "paper": recipes.paper_figures().get(name), "settings": settings}

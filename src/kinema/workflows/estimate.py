@@ -18,7 +18,7 @@ _SCORING_COST = 0.35  # of a training step's, for one clip
 
 
 def estimate_seconds(settings: Settings, dataset: Dataset) -> float:
-    """Arithmetic only: decoding large videos comes on top."""
+    """Returns the seconds of arithmetic. Decoding large videos comes on top."""
     held_out = held_out_split(dataset.samples)
     scored = (
         len(dataset.of(held_out))

@@ -5,12 +5,11 @@ from typing import Any
 
 from kinema.config import recipes
 from kinema.config.clip import ClipSettings
-from kinema.config.settings import Settings
 from kinema.datasets.labels import read_class_file
 from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError
 from kinema.files import PathLike
-from kinema.models import build
+from kinema.models import build, spec_of
 from kinema.models.checkpoints import read_checkpoint
 from kinema.models.weights import classes_in, load_weights
 from kinema.preprocess.sampling import seconds_spanned
@@ -26,19 +25,20 @@ _TYPICAL_CLIP = {"kinetics": (10, 30), "something": (4, 12), "small": (5, 25), "
 def import_checkpoint(
     file: PathLike, out: PathLike, *, model: str, trained_on: str, classes: PathLike, **given: Any
 ) -> Recognizer:
-    """`trained_on` decides sampling, normalisation and channel order; `given` overrides them."""
+    """Makes a run folder of a published checkpoint, and returns its recognizer.
+
+    `trained_on` decides sampling, normalisation and channel order, and `given` overrides them.
+    """
     run = RunFolder(out)
     run.refuse_if_taken()
-    settings = Settings.parse(
-        recipes.published(model, trained_on) | ClipSettings.dotted(given) | {"model": model}
-    )
+    spec = spec_of(model)
+    settings = spec.settings(recipes.published(spec, trained_on) | ClipSettings.dotted(given))
     typical = _TYPICAL_CLIP[recipes.datasets()[trained_on]]
     settings = settings.replace(span=settings.span or seconds_spanned(settings, *typical), init=file)
     names = read_class_file(Path(classes))
     if trained_on == "ssv1" and Path(classes).name == "something-something-v1-labels.csv":
         names.sort()  # the makers' file is in no order, and the models' authors numbered it alphabetically
-    if (model, trained_on) == ("uniformer_s", "kinetics400"):
-        _check_class_order(names, ("riding a bike", "marching", "dodgeball"), classes)
+    _check_class_order(names, spec.first_classes.get(trained_on, ()), classes)
     stored, network = read_checkpoint(Path(file)), build(settings, len(names))
     if (count := classes_in(network, stored)) not in (None, len(names)):
         raise KinemaError(f"{file} has {count} classes, but {classes} lists {len(names)}")

@@ -1,13 +1,16 @@
 """Recipes: named sets of settings, put together from the TOML files beside this one."""
 
 import tomllib
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from kinema.config.model import MODELS
+from kinema.config.clip import DERIVED_SETTINGS
+from kinema.config.model import BACKBONE_MODEL
+from kinema.config.recipes.defaults import ModelDefaults
 from kinema.config.settings import Settings
-from kinema.errors import KinemaError, unknown
+from kinema.errors import KinemaError, UsageError, unknown
 from kinema.files import read_json, read_text
 from kinema.formats import current
 
@@ -27,45 +30,50 @@ def _shipped(name: str) -> Values:
     return read_toml(FOLDER / f"{name}.toml")
 
 
-def _parts(file: str, **facts: str | None) -> Values:
-    """The settings of a file's parts, in order, whose conditions these facts meet."""
+def _parts(file: str, **conditions: str) -> Values:
+    """Returns the settings of those parts of a file whose conditions hold. Later parts win."""
     values: Values = {}
     for part in _shipped(file)["part"]:
-        if all(facts.get(fact) in allowed for fact, allowed in part.get("when", {}).items()):
+        if all(conditions[name] in allowed for name, allowed in part.get("when", {}).items()):
             values |= Settings.dotted({name: value for name, value in part.items() if name != "when"})
     return values
 
 
-def _about(model: str) -> dict[str, str]:
-    if model not in MODELS:
-        raise unknown("model", model, MODELS)
-    return {"model": model, "family": model.partition("_")[0]}
-
-
 def datasets() -> dict[str, str]:
-    """The benchmarks by name, each with the kind of protocol that it follows."""
+    """Returns the benchmarks by name, each with the kind of protocol that it follows."""
     return _shipped("papers")["datasets"]
 
 
-def published(model: str, trained_on: str | None = None) -> Values:
-    """The model as its authors built and fed it; with `trained_on`, as they tested it on that data set."""
-    if trained_on is not None and trained_on not in datasets():
+def published(model: ModelDefaults, trained_on: str | None = None) -> Values:
+    """Returns the model's published settings. With `trained_on`, they include how it was tested there."""
+    if trained_on is None:
+        return model.published_settings()
+    if trained_on not in datasets():
         raise unknown("data set", trained_on, datasets())
-    return _parts("published", **_about(model), dataset=trained_on, kind=datasets().get(trained_on or ""))
+    return model.published_settings() | _parts("published", **_conditions(model, trained_on))
+
+
+def _conditions(model: ModelDefaults, dataset: str) -> dict[str, str]:
+    return {"family": model.family, "dataset": dataset, "kind": datasets()[dataset]}
 
 
 def paper_figures() -> dict[str, str]:
-    """Each benchmark recipe's name, with what its paper reports."""
+    """Returns each benchmark recipe's name, with what its paper reports."""
     return _shipped("papers")["figures"]
 
 
-def benchmark(name: str, model: str | None = None) -> Values:
-    """A paper's protocol, for its own model or another."""
-    if name not in paper_figures():
-        raise unknown("recipe", name, ["default", *paper_figures()])
-    own, _, dataset = name.partition("-")
-    facts = _about(model or own) | {"dataset": dataset, "kind": datasets()[dataset]}
-    return published(facts["model"], dataset) | _parts("benchmarks", **facts) | {"model": facts["model"]}
+def _default_recipe(model: ModelDefaults, init: str | None) -> Values:
+    values, shipped = published(model), _shipped("default")
+    init = init or values.get("init", "pretrained")
+    values = Settings.dotted(shipped["settings"]) | values | dict(model.recipe)
+    if init == "pretrained":
+        return values | dict(model.recipe_input) | dict(model.recipe_pretrained)
+    if init == "none":  # a rate that a registered model came with is not replaced
+        from_scratch = {
+            name: value for name, value in shipped["from_scratch"].items() if name not in model.published
+        }
+        return values | dict(model.recipe_input) | from_scratch
+    return values
 
 
 def _read_recipe(path: Path) -> Values:
@@ -79,29 +87,44 @@ def _read_recipe(path: Path) -> Values:
     return Settings.dotted(settings)
 
 
-def resolve(given: Values, inherited: Values | None = None) -> Settings:
-    """What was given, over what a starting run hands down, over the recipe, over the model's own."""
+def stated(given: Values) -> Values:
+    """Returns the settings that were given, over those in the recipe file that they may name."""
     given = Settings.dotted(given)
-    checked = Settings.parse(given)  # so that a bad value is refused before any file is read
-    recipe, own = checked.recipe, {}
-    if (suffix := Path(recipe).suffix.lower()) in (".toml", ".json"):
-        own = _read_recipe(Path(recipe))
-        recipe = own.get("recipe", "default") if suffix == ".toml" else "default"
-    stated = (inherited or {}) | own | given
-    if stated.get("backbone"):
-        stated.setdefault("model", "tsn_r50")
+    recipe = Settings.parse(given).recipe  # so that a bad value is refused before any file is read
+    suffix = Path(recipe).suffix.lower()
+    if suffix not in (".toml", ".json"):
+        return given
+    own = _read_recipe(Path(recipe))
+    return own | given | {"recipe": own.get("recipe", "default") if suffix == ".toml" else "default"}
+
+
+def resolve(given: Values, find: Callable[[str], ModelDefaults], inherited: Values | None = None) -> Settings:
+    """Returns what was given, over what is inherited, over the recipe, over the model's own settings.
+
+    `find` looks a model up by its name.
+    """
+    given = Settings.dotted(given)
+    values = (inherited or {}) | stated(given)
+    recipe, name = str(values.get("recipe", "default")), values.get("model")
+    name = name or (BACKBONE_MODEL if values.get("backbone") else None)
     if recipe == "default":
-        model = stated.get("model", checked.model)
-        start = stated.get("init", "none" if model.endswith("_xs") else "pretrained")
-        start = start if start in ("none", "pretrained") else "file"
-        base = published(model) | _parts("default", **_about(model), start=start)
+        model = find(str(name or Settings.model_fields["model"].default))
+        base = _default_recipe(model, values.get("init"))
+    elif recipe in paper_figures():
+        papers_model, _, dataset = recipe.partition("-")
+        model = find(str(name or papers_model))
+        base = published(model, dataset) | _parts("benchmarks", **_conditions(model, dataset))
     else:
-        base = benchmark(recipe, stated.get("model"))
-    return Settings.parse(base | stated)
+        raise unknown("recipe", recipe, ["default", *paper_figures()])
+    settings = model.settings(base | values | {"recipe": given.get("recipe", "default")})
+    for derived in DERIVED_SETTINGS:
+        if given.get(derived, getattr(settings, derived)) != getattr(settings, derived):
+            raise UsageError(f"{derived} follows from the model, and cannot be set")
+    return settings
 
 
 def epochs_for(settings: Settings, videos: int) -> int:
-    """Unless they are set, small sets get many and large ones few: the steps grow slower than the set."""
+    """Returns the run's epochs. Unless they are set, small sets get many and large ones few."""
     rule = _shipped("default")["epochs"]
     epochs = max(rule["fewest"], min(rule["most"], round(rule["factor"] / videos ** rule["power"])))
     return settings.epochs or epochs * (rule["from_scratch"] if settings.init == "none" else 1)
