@@ -7,6 +7,8 @@ from functools import partial
 import peft
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -50,6 +52,14 @@ def test_the_twin_has_the_models_tensors_and_results(name, training):
     ours, theirs = (one.state_dict(keep_vars=True) for one in (fast, model))
     assert list(ours) == list(theirs) and all(ours[key] is theirs[key] for key in ours)
     assert_same_results(model, clips)
+
+
+@settings(max_examples=8)
+@given(st.tuples(st.integers(1, 3), st.integers(1, 5)), st.tuples(*[st.integers(16, 45)] * 2))
+def test_the_twin_agrees_on_clips_of_any_shape(batch_and_frames, size):
+    torch.manual_seed(0)
+    model, _ = model_and_clips("geodeformer_xs")
+    assert_same_results(model, torch.randn(*batch_and_frames, 3, *size, dtype=torch.float64))
 
 
 def test_mode_type_and_checkpointing_change_for_both():

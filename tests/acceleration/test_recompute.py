@@ -28,7 +28,7 @@ def gradients(model, clips, mixed, passes=1):
     return {name: p.grad / passes for name, p in model.named_parameters() if p.grad is not None}
 
 
-@pytest.mark.parametrize("mixed", [False, True])
+@pytest.mark.parametrize("mixed", [False, pytest.param(True, marks=pytest.mark.sweep)])
 @pytest.mark.parametrize("name", FAMILIES)
 def test_gradients_are_those_of_keeping_everything(name, mixed, monkeypatch):
     model, clips = model_and_clips(name)

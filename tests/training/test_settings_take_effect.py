@@ -188,6 +188,26 @@ def test_import_predicts_as_the_authors_fed_the_model(clips, tmp_path):
     assert "missing" in refused("train", clips, "--out", tmp_path / "wrong", *tuned, "--model", "tsm_r50")
 
 
+def test_import_replaces_a_run_only_when_asked_and_only_with_a_good_file(trained, tmp_path):
+    folder = shutil.copytree(trained, tmp_path / "run")
+    torch.save(kinema.create_model("mvitv2_xs", 2).state_dict(), tmp_path / "a.pth")
+    (tmp_path / "names.txt").write_text("sit\nstand")
+    options = {"model": "mvitv2_xs", "trained_on": "ucf101", "classes": tmp_path / "names.txt"}
+    for file, overwrite, message in [
+        ("a.pth", False, "already holds a run"),
+        ("b.pth", True, "no such file"),
+    ]:
+        with pytest.raises(kinema.KinemaError, match=message):
+            kinema.import_checkpoint(tmp_path / file, folder, overwrite=overwrite, **options)
+    assert kinema.load(folder).classes == ["grow", "left", "right"]
+    assert kinema.import_checkpoint(tmp_path / "a.pth", folder, overwrite=True, **options).classes == [
+        "sit",
+        "stand",
+    ]
+    assert not (folder / "scores.json").exists()
+    assert run_settings({"init": folder}).span is None  # an import's window is only a guess
+
+
 def test_trained_on_decides_what_the_keys_cannot_tell(tmp_path):
     torch.save(published_weights("uniformer_s"), tmp_path / "a.pth")
     usual = shared("data/annotations/kinetics400/classes.txt")

@@ -55,7 +55,9 @@ class ModuleModel(VideoModel):
 
     def state_dict(self, *args: Any, **options: Any) -> Any:
         # Inside another module it keeps torch's keys, which that module's loading and export rely on.
-        return (super() if options.get("prefix") else self.module).state_dict(*args, **options)
+        if options.get("prefix"):
+            return super().state_dict(*args, **options)
+        return self.module.state_dict(*args, **options)
 
     def load_state_dict(self, *args: Any, **options: Any) -> Any:
         return self.module.load_state_dict(*args, **options)

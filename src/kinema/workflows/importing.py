@@ -6,12 +6,12 @@ from typing import Any
 from kinema.config import recipes
 from kinema.config.clip import ClipSettings
 from kinema.datasets.labels import read_class_file
-from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError
 from kinema.files import PathLike
 from kinema.models import build, spec_of
 from kinema.models.checkpoints import read_checkpoint
 from kinema.models.weights import classes_in, load_weights
+from kinema.names import class_key
 from kinema.preprocess.sampling import seconds_spanned
 from kinema.runs.folder import RunFolder
 from kinema.runs.metadata import ModelMetadata
@@ -23,14 +23,22 @@ _TYPICAL_CLIP = {"kinetics": (10, 30), "something": (4, 12), "small": (5, 25), "
 
 
 def import_checkpoint(
-    file: PathLike, out: PathLike, *, model: str, trained_on: str, classes: PathLike, **given: Any
+    file: PathLike,
+    out: PathLike,
+    *,
+    model: str,
+    trained_on: str,
+    classes: PathLike,
+    overwrite: bool = False,
+    **given: Any,
 ) -> Recognizer:
     """Makes a run folder of a published checkpoint, and returns its recognizer.
 
     `trained_on` decides sampling, normalisation and channel order, and `given` overrides them.
+    A run that is already in `out` is replaced only with `overwrite`.
     """
     run = RunFolder(out)
-    run.refuse_if_taken()
+    run.refuse_if_taken(overwrite)
     spec = spec_of(model)
     settings = spec.settings(recipes.published(spec, trained_on) | ClipSettings.dotted(given))
     typical = _TYPICAL_CLIP[recipes.datasets()[trained_on]]
@@ -44,6 +52,8 @@ def import_checkpoint(
         raise KinemaError(f"{file} has {count} classes, but {classes} lists {len(names)}")
     load_weights(network, stored, origin=str(file))
     with run.claimed():
+        run.refuse_if_taken(overwrite)  # another run may have begun and ended since the first look
+        run.clear()
         metadata = ModelMetadata(clip=ClipSettings.part_of(settings), classes=names)
         write_tensors(run.weights, network.state_dict(), metadata.model_dump())
         run.write_config(settings, imported=str(file), trained_on=trained_on)
