@@ -140,7 +140,8 @@ def test_precise_batch_norm_stores_the_mean_of_its_batches_statistics(clips, tmp
     means, batch_norm = [], torch.nn.functional.batch_norm
 
     def recorded(images, *arguments):
-        if images.shape[-1] == 16 and not torch.is_grad_enabled():  # the stem's, while it is measured
+        training = arguments[4]
+        if images.shape[-1] == 16 and training and not torch.is_grad_enabled():  # the stem's, being measured
             means.append(images.mean((0, 2, 3)))
         return batch_norm(images, *arguments)
 
@@ -239,7 +240,7 @@ def test_the_best_epoch_is_chosen_on_val_and_scored_on_test(own_clips, tmp_path)
         3,
         max(e["val_top1"] for e in epochs),
     )
-    assert kinema.load(tmp_path / "run", precision="fp32").evaluate(own_clips)["ece"] == pytest.approx(
+    assert kinema.load(tmp_path / "run", precision="fp32").evaluate(own_clips, "val")["ece"] == pytest.approx(
         kept["val_ece"]
     )
 
