@@ -1,42 +1,32 @@
 """Teach a model to recognise actions in video.
 
-The public names load on first use, so that `kinema --help` imports no torch.
+The public names load on first use, so that `kinema --help` imports no torch. Their types are in the stub
+beside this file, which `tools/write_stub.py` makes from the table below.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-__version__ = "0.1.0"
+from kinema.errors import needing_full_package
 
-if TYPE_CHECKING:
-    from kinema.augment.ghost import GhostMotion as GhostMotion
-    from kinema.augment.ghost import ghost_motion as ghost_motion
-    from kinema.errors import KinemaError as KinemaError
-    from kinema.models import create_model as create_model
-    from kinema.models.deformer import Deformer as Deformer
-    from kinema.models.weights import load_weights as load_weights
-    from kinema.training.loss import smoothed_cross_entropy as smoothed_cross_entropy
-    from kinema.video import Video as Video
-    from kinema.workflows.check import check as check
-    from kinema.workflows.compare import compare as compare
-    from kinema.workflows.events import evaluate_timeline as evaluate_timeline
-    from kinema.workflows.explain import explain as explain
-    from kinema.workflows.export import export as export
-    from kinema.workflows.importing import import_checkpoint as import_checkpoint
-    from kinema.workflows.prepare import prepare as prepare
-    from kinema.workflows.recognizer import Recognizer as Recognizer
-    from kinema.workflows.recognizer import load as load
-    from kinema.workflows.train import train as train
+__version__ = "0.2.0"
 
 _HOMES = {
+    "ClipDataset": "workflows.clip_dataset",
+    "Comparison": "report.results",
+    "DataReport": "report.results",
     "Deformer": "models.deformer",
+    "EventMetrics": "report.results",
     "GhostMotion": "augment.ghost",
     "KinemaError": "errors",
+    "Metrics": "report.results",
     "Recognizer": "workflows.recognizer",
+    "TensorBoard": "report.callbacks",
     "Video": "video",
     "check": "workflows.check",
     "compare": "workflows.compare",
     "create_model": "models",
+    "evaluate": "workflows.evaluate",
     "evaluate_timeline": "workflows.events",
     "explain": "workflows.explain",
     "export": "workflows.export",
@@ -44,6 +34,7 @@ _HOMES = {
     "import_checkpoint": "workflows.importing",
     "load": "workflows.recognizer",
     "load_weights": "models.weights",
+    "optimize": "acceleration",
     "prepare": "workflows.prepare",
     "smoothed_cross_entropy": "training.loss",
     "train": "workflows.train",
@@ -54,7 +45,9 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'kinema' has no attribute {name!r}")
-    return getattr(import_module(f"kinema.{_HOMES[name]}"), name)
+    with needing_full_package(f"kinema.{name}"):
+        globals()[name] = getattr(import_module(f"kinema.{_HOMES[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -2,7 +2,12 @@
 
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_OF_THE_FULL_PACKAGE = frozenset(
+    {"filelock", "huggingface_hub", "jinja2", "python_calamine", "scipy", "timm", "torch", "torchvision"}
+)
 
 
 class KinemaError(Exception):
@@ -26,6 +31,21 @@ class UnreadableVideo(KinemaError):
 
     def __str__(self) -> str:
         return f"{self.path}: {self.reason}"
+
+
+@contextmanager
+def needing_full_package(what: str) -> Iterator[None]:
+    """Turns the import of a library that kinema-runtime leaves out into one line of advice."""
+    try:
+        yield
+    except ImportError as error:
+        library = (error.name or "").partition(".")[0]
+        if library not in _OF_THE_FULL_PACKAGE:
+            raise
+        raise KinemaError(
+            f"{what} needs the full kinema package, as {library} is not installed; "
+            "kinema-runtime only predicts, with exported .onnx files"
+        ) from None
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from kinema.cli import process
-from kinema.errors import KinemaError
+from kinema.errors import KinemaError, needing_full_package
 from kinema.progress import printable
 
 
@@ -24,7 +24,8 @@ def _run(argv: Sequence[str] | None) -> int:
         command = arguments.pop("command")
         if argv is None:  # the process is the command's own
             process.set_up(trains=command in ("train", "compare", "demo"))
-        return getattr(commands, command + "_command")(**arguments) or 0
+        with needing_full_package(f"`kinema {command}`"):
+            return getattr(commands, command + "_command")(**arguments) or 0
     except KinemaError as error:
         return _fail(str(error), error.exit_code)
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

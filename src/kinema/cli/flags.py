@@ -2,7 +2,7 @@
 
 import argparse
 import difflib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any, Literal, NoReturn, get_args, get_origin
 
 from kinema import __version__
@@ -11,6 +11,7 @@ from kinema.config.clip import InputSettings
 from kinema.config.data import DataSettings
 from kinema.config.machine import MachineSettings, ProcessSettings
 from kinema.config.model import ModelSettings
+from kinema.config.settings import COMMON_SETTINGS
 from kinema.config.timeline import TimelineSettings
 from kinema.config.training import TrainSettings
 from kinema.errors import UsageError
@@ -27,7 +28,17 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(f"{message}; see `{self.prog} --help`")
 
-    def add_settings(self, *groups: type[Group], without: Iterable[str] = ()) -> None:
+    def add_training_settings(self, *groups: type[Group], show_all: bool) -> None:
+        """There are too many for one screen, so `--help` shows the common ones."""
+        self.add_argument("--help-all", action="help", help="show this help with every setting")
+        self.add_settings(*groups, shown=None if show_all else COMMON_SETTINGS)
+        self.epilog = (
+            "--help-all shows every setting, and `kinema recipes default` prints their default values."
+        )
+
+    def add_settings(
+        self, *groups: type[Group], without: Iterable[str] = (), shown: Container[str] | None = None
+    ) -> None:
         """Only those that are given arrive, so that a recipe can supply the rest."""
         for group in groups:
             section = self.add_argument_group(group.__doc__)
@@ -40,13 +51,14 @@ class _Parser(argparse.ArgumentParser):
                     options = {"action": argparse.BooleanOptionalAction}
                 elif get_origin(field.annotation) is Literal and name != "model":
                     text += f" ({', '.join(get_args(field.annotation))})"
+                text = text.replace("%", "%%") if shown is None or name in shown else argparse.SUPPRESS
                 flag = "--" + name.replace("_", "-")
                 section.add_argument(
                     flag, dest=_SETTING + name, default=argparse.SUPPRESS, help=text, **options
                 )
 
 
-def _commands() -> tuple[_Parser, dict[str, _Parser]]:
+def _commands(show_all: bool) -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(
         prog="kinema", description="Teach a model to recognise actions in video.", allow_abbrev=False
     )
@@ -72,13 +84,12 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     own = command("check", "classes, counts, unreadable files and clips on both sides of a split", data=_DATA)
     own.add_argument("--quick", action="store_true", help="in a large set, read only each video's index")
     own.add_argument("--sheet", metavar="FILE.html", help="write a page of clips as the model will see them")
-    own.add_settings(*_TRAINING[:4])
+    own.add_training_settings(*_TRAINING[:4], show_all=show_all)
 
     own = command("train", "train a model", "--out RUN", data=_DATA)
     own.add_argument("--out", required=True, metavar="RUN", help="folder to write the run to")
     own.add_argument("--resume", action="store_true", help="go on from the last saved step")
-    own.add_settings(*_TRAINING)
-    own.epilog = "`kinema recipes default` prints the value that each setting has if it is not given."
+    own.add_training_settings(*_TRAINING, show_all=show_all)
 
     own = command("evaluate", "score a model on labelled videos", model=_MODEL, data=_DATA)
     own.add_argument("--split", choices=("train", "val", "test"), help="by default val, or else test")
@@ -145,7 +156,7 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
     own.add_argument("--measure", help="top1, top5, map, ece or frame_accuracy")
     own.add_argument("--estimate", action="store_true", help="only say how long it would take")
     own.add_argument("--out", default="kinema-compare", help="folder for runs and tables (kinema-compare)")
-    own.add_settings(*_TRAINING)
+    own.add_training_settings(*_TRAINING, show_all=show_all)
 
     usage = "--model NAME --trained-on DATASET --classes FILE --out RUN"
     own = command(
@@ -173,7 +184,7 @@ def _commands() -> tuple[_Parser, dict[str, _Parser]]:
 
 def parse(argv: list[str]) -> dict[str, Any]:
     """The command's own arguments by name, and under "settings" those settings that were given."""
-    parser, commands = _commands()
+    parser, commands = _commands(show_all="--help-all" in argv)
     parsed, extra = parser.parse_known_args(argv or ["--help"])
     if extra:
         known = commands[parsed.command]._option_string_actions

@@ -4,6 +4,7 @@ import os
 import re
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from natsort import natsorted
 
@@ -11,11 +12,12 @@ from kinema.config.data import MAX_CLASSES, DataSettings
 from kinema.datasets.benchmarks import read_benchmark
 from kinema.datasets.folders import read_folders
 from kinema.datasets.gaps import background_samples
+from kinema.datasets.items import clip_dataset_behind, holds_clips, read_items
 from kinema.datasets.labels import named, read_class_file
 from kinema.datasets.lists import lists_in, read_lists
 from kinema.datasets.prepared import MARKER, read_prepared
 from kinema.datasets.sample import Dataset, Sample
-from kinema.datasets.tables import read_table
+from kinema.datasets.tables import dataset_from_rows, read_table
 from kinema.errors import KinemaError, UsageError, some, unknown
 from kinema.files import PathLike
 from kinema.names import class_key
@@ -26,11 +28,17 @@ _WITH_FOLDS = "UCF101", "HMDB51"
 _UCF101_GROUP = re.compile(r"v_[A-Za-z]+_g\d\d(?=_c\d\d)")
 
 
-def read_dataset(data: PathLike, settings: DataSettings, default_fold: int = 1) -> Dataset:
-    """Lists what `data` names. `default_fold` is the benchmark's split where the settings name none."""
-    path, fold = Path(data), settings.fold if "fold" in settings.model_fields_set else None
+def read_dataset(data: Any, settings: DataSettings, default_fold: int = 1) -> Dataset:
+    """Lists the samples of a folder, table, list or benchmark, or of rows or a `Dataset` in memory.
+
+    `default_fold` is the benchmark's split where the settings name none.
+    """
+    is_path = isinstance(data, str | os.PathLike)
+    path = Path(data if is_path else "the data")
+    fold = settings.fold if "fold" in settings.model_fields_set else None
     try:
-        dataset = _read(path, settings.model_copy(update={"fold": fold or default_fold}))
+        chosen = settings.model_copy(update={"fold": fold or default_fold})
+        dataset = _read(path, chosen) if is_path else _in_memory(data, chosen)
     except OSError as error:
         raise KinemaError(f"{error.filename or path}: {error.strerror}") from None
     if fold not in (None, dataset.fold or 1):
@@ -78,6 +86,13 @@ def _read(path: Path, settings: DataSettings) -> Dataset:
     if (lists := lists_in(path)) and not any(sample.split for sample in folders.samples):
         return named(read_lists(lists, settings), settings, path)
     return folders
+
+
+def _in_memory(data: Any, settings: DataSettings) -> Dataset:
+    source, numbers = clip_dataset_behind(data)
+    if source:
+        return source.listing(numbers)
+    return read_items(data, settings) if holds_clips(data) else dataset_from_rows(data, settings)
 
 
 def _keep_listed(dataset: Dataset, class_file: Path) -> None:

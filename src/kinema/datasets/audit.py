@@ -94,12 +94,15 @@ def audit(
     result, known = Audit(dataset), known or {}
     present = []
     for path, sample in {sample.path: sample for sample in samples}.items():
-        if os.path.exists(path):
+        if path in dataset.item_shapes or os.path.exists(path):
             present.append(sample)
         else:
             result.missing.append(path)
 
     def probe(sample: Sample) -> tuple[VideoInfo | str, Fingerprint | None]:
+        if sample.path in dataset.item_shapes:
+            digest, (frames, height, width, _) = dataset.item_shapes[sample.path]
+            return VideoInfo(digest, frames / 30, 30, (height, width), "tensors"), None
         info = known.get(dataset.relative(sample.path))
         try:
             video = Video(sample.path, sample.fps)

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from kinema.files import csv_text
 from kinema.names import class_key as class_key
@@ -59,6 +59,10 @@ class Dataset:
     """Class folders that hold no video."""
     columns: dict[str, str | None] = field(default_factory=dict)
     """For a table, the role of each heading; None for a column that was not used."""
+    items: Any = None
+    """The user's own `Dataset` of decoded clips, where the samples stand for its items and not for files."""
+    item_shapes: dict[str, tuple[str, tuple[int, ...]]] = field(default_factory=dict)
+    """Each such item's digest and shape."""
 
     @property
     def protocol(self) -> str | None:

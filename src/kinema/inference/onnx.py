@@ -10,6 +10,7 @@ from kinema.config.machine import MachineSettings
 from kinema.errors import KinemaError, UsageError, first_line
 from kinema.inference.engine import Outputs, Placement
 from kinema.machine import Parallelism
+from kinema.preprocess.reader import as_bytes
 from kinema.runs.checksum import verified
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import HEADER
@@ -59,4 +60,4 @@ class OnnxEngine:
         self.placement = Placement(device, "as exported", parallelism)
 
     def __call__(self, clips: Pixels) -> Outputs:
-        return Outputs(*self._session.run(None, {INPUT: np.ascontiguousarray(clips)}))
+        return Outputs(*self._session.run(None, {INPUT: np.ascontiguousarray(as_bytes(clips))}))

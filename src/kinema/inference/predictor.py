@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import NamedTuple, TypeVar
 
@@ -12,7 +13,7 @@ from kinema.config.clip import parse_views
 from kinema.errors import UnreadableVideo
 from kinema.inference.engine import Engine, Floats, Outputs
 from kinema.preprocess.cropping import scoring_canvas, scoring_crops
-from kinema.preprocess.reader import ClipReader, Source, cut, open_source, stack_clips
+from kinema.preprocess.reader import ClipReader, Source, cut, stack_clips
 from kinema.preprocess.sampling import View, seconds_covered
 from kinema.runs.metadata import ModelMetadata
 from kinema.video import Video
@@ -57,7 +58,7 @@ class Predictor:
         Unless the views are given or follow a published protocol, a video that is longer than they cover
         is cut into pieces, and each piece gets all of them.
         """
-        video, frames = open_source(source)
+        video, frames = self.reader.open(source)
         clips = parse_views(views or self.metadata.clip.views)[0]
         longest = seconds_covered(self.metadata.clip) if self._covers(views) else None
         return video, [
@@ -94,6 +95,7 @@ class Predictor:
                 yield None
 
         parallelism, on_cpu = placement.parallelism, placement.device == "cpu"
+        parallelism = parallelism if self.reader.is_thread_safe else replace(parallelism, workers=0)
         videos = parallelism.map(read, sources, 8 * parallelism.workers, item_bytes=budget, on_cpu=on_cpu)
         stream = ((number, crop) for number, found in enumerate(videos) for crop in cropped(number, found))
         for number, results in groupby(self.run(stream), key=lambda result: result[0]):

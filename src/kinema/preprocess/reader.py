@@ -57,14 +57,6 @@ class ExcerptLike(Protocol):
 Source = ExcerptLike | Video
 
 
-def open_source(source: Source) -> tuple[Video, range]:
-    """Returns the video and the numbers of the frames that the source stands for."""
-    if isinstance(source, Video):
-        return source, range(len(source))
-    video = Video(source.path, source.fps)
-    return video, video.between(source.start, source.end)
-
-
 def frame_range(video: Video, frames: range) -> FrameRange:
     end = video.times[frames.stop] if frames.stop < len(video) else video.duration
     return FrameRange(video.times[frames.start : frames.stop], end - video.times[frames.start])
@@ -83,11 +75,25 @@ def stack_clips(clips: Sequence[Pixels]) -> Pixels:
     return np.stack([np.asarray(clip).transpose(0, 2, 3, 1) for clip in clips]).transpose(0, 1, 4, 2, 3)
 
 
+def as_bytes(pixels: np.ndarray) -> Pixels:
+    """The clips of a user's own `Dataset` may be floats on the scale of pixels."""
+    return pixels if pixels.dtype == np.uint8 else pixels.round().clip(0, 255).astype(np.uint8)
+
+
 class ClipReader:
     """Decodes the frames that the settings' sampling rule chooses, as clips of shape (T, 3, H, W)."""
 
+    is_thread_safe = True
+
     def __init__(self, settings: ClipSettings, cache: FrameCache | None = None) -> None:
         self.settings, self.cache = settings, cache or FrameCache()
+
+    def open(self, source: Source) -> tuple[Video, range]:
+        """Returns the video and the numbers of the frames that the source stands for."""
+        if isinstance(source, Video):
+            return source, range(len(source))
+        video = Video(source.path, source.fps)
+        return video, video.between(source.start, source.end)
 
     def frame_numbers(self, video: Video, frames: range, draw: Draw) -> list[int]:
         """Returns the numbers of one clip's frames, chosen from the given range."""
@@ -115,7 +121,7 @@ class ClipReader:
 
     def centre_view(self, source: Source) -> Pixels:
         """Returns the centre crop of the middle clip, as pages show it."""
-        video, frames = open_source(source)
+        video, frames = self.open(source)
         numbers = self.frame_numbers(video, frames, View())
         (clip,) = self.read(video, [numbers], scoring_canvas(video.size, self.settings))
-        return scoring_crops(clip, self.settings)[0]
+        return as_bytes(scoring_crops(clip, self.settings)[0])

@@ -68,7 +68,7 @@ class TrainingBatches:
         )
         self.steps = -(-len(samples) // settings.batch_size)
         self._numbers = {name: number for number, name in enumerate(classes)}
-        self._mirrored = _mirrored(classes, settings.augment.flip_pairs)
+        self._mirrored = flipped_classes(classes, settings.augment.flip_pairs)
         counts = Counter(label for sample in samples for label in sample.labels or ("",))
         rarity = np.array(
             [np.mean([1 / counts[label] for label in sample.labels or ("",)]) for sample in samples]
@@ -139,7 +139,8 @@ class TrainingBatches:
         return Batch(clips, rest[0], rest[1], slice(self._first * repeats, self._stop * repeats), unreadable)
 
 
-def _mirrored(classes: Sequence[str], pairs: Sequence[str]) -> dict[int, int]:
+def flipped_classes(classes: Sequence[str], pairs: Sequence[str]) -> dict[int, int]:
+    """Maps the number of each class that a flip changes to the number of what it becomes."""
     numbers = {class_key(name): number for number, name in enumerate(classes)}
     swaps: dict[int, int] = {}
     for pair in pairs:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from kinema.augment.per_clip import change_colours, hide_parts
 from kinema.config.training import AugmentSettings
-from kinema.preprocess.reader import ClipReader, Source, cut, frame_range, open_source
+from kinema.preprocess.reader import ClipReader, Source, cut, frame_range
 from kinema.preprocess.sampling import spreads_over_clip
 from kinema.training.cropping import training_canvas, training_crop
 
@@ -25,7 +25,7 @@ def training_clips(
     spreads its frames over the whole clip draws from one of those.
     """
     settings = reader.settings
-    video, frames = open_source(source)
+    video, frames = reader.open(source)
     # Reaching a clip's frames decodes many of their neighbours anyway, so a few visits repay all.
     expected = frames if visits > 1 and len(frames) <= 4 * visits * settings.frames * settings.segment else ()
     if pieces > 1 and spreads_over_clip(settings):

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kinema.config.data import DataSettings
+from kinema.config.keywords import takes_settings
 from kinema.config.settings import Settings
 from kinema.datasets import Dataset, Sample, read_dataset
 from kinema.datasets.audit import Audit, audit
@@ -16,21 +17,24 @@ from kinema.errors import UsageError
 from kinema.evaluation.metrics import with_reasons
 from kinema.files import PathLike
 from kinema.outputs import Output, output_path
+from kinema.report.results import DataReport
 
 _QUICK_PIXELS = 5e9  # about ten seconds of decoding on two cores
 
 
+@takes_settings(Settings)
 def check(
-    data: PathLike,
+    data: Any,
     *,
     sheet: PathLike | None = None,
     quick: bool = False,
     overwrite: bool = False,
     **given: Any,
-) -> dict[str, Any]:
-    """Returns the command's JSON document. With `quick`, only the indexes of a large set are read.
+) -> DataReport:
+    """Says what a data set holds and what is wrong with it.
 
-    `sheet` is a page to write with clips as the model will see them; `given` are `train`'s settings.
+    With `quick`, only the indexes of a large set are read.
+    `sheet` is a page to write with clips as the model will see them under `train`'s settings.
     """
     if sheet and Path(sheet).suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"{sheet}: the page's name must end in .html")
@@ -66,7 +70,7 @@ def check(
         document["planned_split"] = _counts(Dataset(dataset.root, with_val(found, settings), dataset.classes))
     if page:
         _write_sheet(page, found, settings)
-    return document
+    return DataReport(document)
 
 
 def _copies(found: Audit) -> tuple[list[list[str]], list[list[str]]]:

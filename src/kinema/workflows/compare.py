@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from typing import Any
 
+from kinema.config.keywords import takes_settings
 from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
 from kinema.errors import UsageError
@@ -11,6 +12,7 @@ from kinema.outputs import Output, output_path
 from kinema.preprocess.frame_cache import FrameCache
 from kinema.progress import clock, log
 from kinema.report.comparison import COMPARISON_FILES, write_comparison
+from kinema.report.results import Comparison
 from kinema.runs.folder import RunFolder
 from kinema.workflows.arms import read_arms
 from kinema.workflows.compare_jobs import Job, plan_jobs
@@ -24,6 +26,7 @@ from kinema.workflows.training_data import DataChanged
 METRICS = ("top1", "top5", "map", "ece", "frame_accuracy")
 
 
+@takes_settings(Settings)
 def compare(
     data: PathLike,
     out: PathLike = "kinema-compare",
@@ -36,7 +39,7 @@ def compare(
     estimate: bool = False,
     overwrite: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
+) -> Comparison:
     """Trains each arm over several seeds, and compares it with the first.
 
     Finished runs in `out` are used again, and unfinished ones resumed.
@@ -58,7 +61,7 @@ def compare(
         f"should take about {clock(seconds)}"
     )
     if estimate:
-        return {"runs": len(jobs), "finished": len(jobs) - len(waiting), "estimated_seconds": seconds}
+        return Comparison(runs=len(jobs), finished=len(jobs) - len(waiting), estimated_seconds=seconds)
 
     cache = frame_cache()
     results: dict[str, list[tuple[Job, dict[str, Any]]]] = {name: [] for name in plan.settings}
@@ -74,7 +77,7 @@ def compare(
         for file in files:
             stack.enter_context(file.writing())
         write_comparison(folder, document)
-    return document
+    return Comparison(document)
 
 
 def _run(data: PathLike, job: Job, cache: FrameCache, overwrite: bool) -> dict[str, Any]:

@@ -31,7 +31,7 @@ def demo(folder: Path, overwrite: bool = False, **machine: Any) -> dict[str, Any
         {"video": video, "predictions": [prediction._asdict() for prediction in best]}
         for video, best in zip(videos, ranked, strict=True)
     ]
-    return scores | {"examples": examples, "run": str(run)}
+    return dict(scores) | {"examples": examples, "run": str(run)}
 
 
 def _is_generated(path: Path, clips: Path) -> bool:

@@ -6,31 +6,37 @@ from typing import Any
 
 from kinema.config.clip import parse_views
 from kinema.config.data import DataSettings
+from kinema.config.keywords import takes_settings
 from kinema.config.machine import MachineSettings, ProcessSettings
+from kinema.datasets.selection import Selection
 from kinema.errors import KinemaError
+from kinema.evaluation.metrics import Scores
 from kinema.evaluation.scoring import score_selection
 from kinema.files import PathLike, write_json
+from kinema.inference.predictor import Predictor
 from kinema.outputs import Output, output_path
+from kinema.report.results import Metrics
 from kinema.report.run import write_predictions, write_report
 from kinema.runs.folder import RunFolder
-from kinema.workflows.held_out import held_out
-from kinema.workflows.recognizer import load_recognizer, views_text
+from kinema.workflows.held_out import held_out, reader_for
+from kinema.workflows.recognizer import Recognizer, load_recognizer, views_text
 
 
 class EvaluateSettings(ProcessSettings, MachineSettings, DataSettings):
     pass
 
 
+@takes_settings(EvaluateSettings)
 def evaluate(
     model: PathLike,
-    data: PathLike,
+    data: Any,
     split: str | None = None,
     views: str | int | None = None,
     out: PathLike | None = None,
     *,
     overwrite: bool = False,
     **given: Any,
-) -> dict[str, Any]:
+) -> Metrics:
     """Returns the metrics. With `out`, it also writes a folder with the report and each clip's prediction."""
     settings, views = EvaluateSettings.parse(given), views_text(views)
     parse_views(views or "1x1")
@@ -40,20 +46,16 @@ def evaluate(
 
         if not processes.started_by_launcher():
             job = {"model": model, "data": data, "split": split, "views": views, "out": out, **given}
-            return processes.launch(f"{__name__}:evaluate", job | {"overwrite": overwrite}, settings.devices)
+            return Metrics(
+                processes.launch(f"{__name__}:evaluate", job | {"overwrite": overwrite}, settings.devices)
+            )
 
     recognizer = load_recognizer(Path(model), MachineSettings.part_of(settings), shared=True)
-    predictor, group = recognizer.predictor, recognizer.group
-    selection = held_out(
-        recognizer.metadata, recognizer.file, data, split, DataSettings.part_of(settings), group=group
-    )
-    scores = score_selection(predictor, selection, selection.samples, views, group)
-    if not scores.videos:
-        raise KinemaError(f"{data}: none of its videos could be scored")
-    summary = scores.summary()
-    if outputs and group.rank == 0:
+    scores, selection, predictor = score_data(recognizer, data, split, views, DataSettings.part_of(settings))
+    summary = Metrics(scores.summary())
+    if outputs and recognizer.group.rank == 0:
         predictions, report, metrics = outputs
-        clip, title = recognizer.metadata.clip, f"{os.fspath(model)} on {os.fspath(data)}"
+        clip, title = recognizer.metadata.clip, f"{os.fspath(model)} on {selection.dataset.root}"
         shown = clip.flat() | {
             "views": views or clip.views,
             "precision": predictor.engine.placement.precision,
@@ -65,6 +67,19 @@ def evaluate(
         with metrics.writing() as path:
             write_json(path, summary)
     return summary
+
+
+def score_data(
+    recognizer: Recognizer, data: Any, split: str | None, views: str | None, settings: DataSettings
+) -> tuple[Scores, Selection, Predictor]:
+    """Scores the clips of `data` that the model has not seen."""
+    metadata, group, engine = recognizer.metadata, recognizer.group, recognizer.predictor.engine
+    selection = held_out(metadata, recognizer.file, data, split, settings, group=group)
+    predictor = Predictor(engine, metadata, reader_for(selection.dataset, metadata.clip))
+    scores = score_selection(predictor, selection, selection.samples, views, group)
+    if not scores.videos:
+        raise KinemaError(f"{selection.dataset.root}: none of its videos could be scored")
+    return scores, selection, predictor
 
 
 def _outputs(folder: RunFolder, inputs: list[PathLike], overwrite: bool) -> list[Output]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from kinema.config.data import DataSettings
+from kinema.config.keywords import takes_settings
 from kinema.config.machine import MachineSettings
 from kinema.config.timeline import TimelineSettings
 from kinema.datasets import Sample
@@ -21,6 +22,7 @@ from kinema.evaluation.metrics import with_reasons
 from kinema.files import PathLike, replacing
 from kinema.inference.segments import Rules
 from kinema.progress import log, track
+from kinema.report.results import EventMetrics
 from kinema.runs.tensors import read_tensors, write_tensors
 from kinema.workflows.held_out import held_out, seen_by
 from kinema.workflows.recognizer import Recognizer, load_recognizer
@@ -30,9 +32,10 @@ class EventSettings(MachineSettings, TimelineSettings, DataSettings):
     pass
 
 
+@takes_settings(EventSettings)
 def evaluate_timeline(
     model: PathLike, data: PathLike, split: str | None = None, *, fit_thresholds: bool = False, **given: Any
-) -> dict[str, Any]:
+) -> EventMetrics:
     """Scores timelines against `data`, a table with start and end that lists every event of its recordings.
 
     With `fit_thresholds`, each class's threshold is set for the best F1 here and stored with the model.
@@ -68,7 +71,7 @@ def evaluate_timeline(
             "fitted": event_metrics(recordings, metadata, rules._replace(thresholds=np.array(thresholds))),
             "earlier_model": str(_store(recognizer, fitted, selection)),
         }
-    return result
+    return EventMetrics(result)
 
 
 def _events_by_recording(selection: Selection, data: PathLike) -> dict[str, list[Sample]]:

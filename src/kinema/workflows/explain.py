@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from kinema.config.keywords import takes_settings
+from kinema.config.machine import MachineSettings
 from kinema.errors import UnreadableVideo, UsageError, unknown
 from kinema.explanation import explain_clip
 from kinema.files import PathLike
@@ -14,9 +16,11 @@ from kinema.outputs import Output, output_path
 from kinema.preprocess.cropping import scoring_canvas, scoring_crops
 from kinema.preprocess.reader import Excerpt
 from kinema.report.explanation import model_section, write_explanation
+from kinema.report.results import Explained
 from kinema.workflows.recognizer import Recognizer, load
 
 
+@takes_settings(MachineSettings)
 def explain(
     model: PathLike,
     video: PathLike,
@@ -27,7 +31,7 @@ def explain(
     fps: float | None = None,
     overwrite: bool = False,
     **machine: Any,
-) -> dict[str, Any]:
+) -> Explained:
     """Writes a page on the view that speaks most for `label`, which is by default the predicted class.
 
     The page is by default VIDEO-explained.html in the working folder.
@@ -45,13 +49,7 @@ def explain(
         write_explanation(path, os.fspath(video), label or "", sections)
     predictions = [prediction._asdict() for prediction in sections[0]["ranked"]]
     shown = dict(zip(("start", "end"), sections[0]["shown"], strict=True))
-    return {
-        "video": os.fspath(video),
-        "label": label,
-        "predictions": predictions,
-        "page": str(path),
-        "view": shown,
-    }
+    return Explained(video=os.fspath(video), label=label, predictions=predictions, page=str(path), view=shown)
 
 
 def _section(recognizer: Recognizer, name: str, source: Excerpt, label: str | None) -> dict[str, Any]:

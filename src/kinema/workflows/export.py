@@ -10,6 +10,7 @@ import numpy as np
 
 from kinema.acceleration.export import quantise, random_clips, write_onnx
 from kinema.config.data import DataSettings
+from kinema.config.keywords import takes_settings
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
 from kinema.evaluation.scoring import score
 from kinema.files import PathLike, replacing
@@ -17,6 +18,7 @@ from kinema.inference.onnx import require
 from kinema.outputs import Output, output_path
 from kinema.preprocess.reader import stack_clips
 from kinema.progress import log, track
+from kinema.report.results import Exported
 from kinema.video.picture import Pixels
 from kinema.workflows.held_out import held_out
 from kinema.workflows.recognizer import Recognizer, load
@@ -25,6 +27,7 @@ _CALIBRATION_CLIPS = 64
 _TOLERANCE = 2e-3  # of the largest output; float32 runtimes differ by about a thousandth of that
 
 
+@takes_settings(DataSettings)
 def export(
     model: PathLike,
     out: PathLike,
@@ -33,7 +36,7 @@ def export(
     calibrate: PathLike | None = None,
     overwrite: bool = False,
     **data_settings: Any,
-) -> dict[str, Any]:
+) -> Exported:
     """Writes `out` only once it has given PyTorch's answers on fresh input."""
     path, settings = output_path(out, model), DataSettings.parse(data_settings)
     if path.suffix.lower() != ".onnx":
@@ -63,7 +66,7 @@ def export(
             result |= {"videos": after["videos"], "top1_before": before["top1"], "top1_after": after["top1"]}
         with output.writing(), replacing(path) as scratch:
             shutil.copyfile(made, scratch)
-    return result | {"bytes": path.stat().st_size}
+    return Exported(result, bytes=path.stat().st_size)
 
 
 def _difference(source: Recognizer, exported: Recognizer) -> float:

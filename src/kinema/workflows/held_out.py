@@ -4,14 +4,17 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from kinema.config.clip import ClipSettings
 from kinema.config.data import DataSettings
-from kinema.datasets import read_dataset
+from kinema.datasets import Dataset, read_dataset
 from kinema.datasets.overlap import Footage, Recording
 from kinema.datasets.sample import SPLITS
 from kinema.datasets.seen import BEHIND_THE_WEIGHTS, SeenFootage, Use
 from kinema.datasets.selection import Selection, for_scoring
 from kinema.errors import KinemaError, UsageError, some
 from kinema.names import class_key
+from kinema.preprocess.frame_cache import FrameCache
+from kinema.preprocess.reader import ClipReader
 from kinema.runs.folder import RunFolder
 from kinema.runs.metadata import ModelMetadata
 from kinema.sharding import ONE_PROCESS, ProcessGroup
@@ -49,6 +52,15 @@ def held_out(
         }
         selection.leave_out({s: f"the model has no class {own[0]!r}" for s, own in foreign.items() if own})
     return selection
+
+
+def reader_for(dataset: Dataset, settings: ClipSettings, cache: FrameCache | None = None) -> ClipReader:
+    """Returns the reader of a data set's clips, whether they are in files or in the user's own `Dataset`."""
+    if dataset.items is None:
+        return ClipReader(settings, cache)
+    from kinema.training.items import ItemReader
+
+    return ItemReader(settings, dataset.items)
 
 
 def seen_by(metadata: ModelMetadata, file: Path) -> SeenFootage:

@@ -8,6 +8,7 @@ from typing import Any
 
 from kinema import machine
 from kinema.config.data import DataSettings
+from kinema.config.keywords import takes_settings
 from kinema.datasets import read_dataset
 from kinema.datasets.prepared import MARKER, TABLE, read_own_table, write_prepared
 from kinema.datasets.sample import Dataset, Sample
@@ -17,6 +18,7 @@ from kinema.evaluation.metrics import with_reasons
 from kinema.files import PARTIAL, PathLike, read_text
 from kinema.outputs import Output, OutputExists, output_path
 from kinema.progress import log, track
+from kinema.report.results import Prepared
 from kinema.video import Video
 from kinema.video.index import ORIGIN_TAG
 from kinema.video.picture import Size
@@ -27,9 +29,10 @@ _X264 = {"g": "3", "bf": "0", "crf": "21", "tune": "fastdecode"}
 _TRIAL_VIDEOS, _TRIAL_FRAMES = 8, 24
 
 
+@takes_settings(DataSettings)
 def prepare(
     data: PathLike, out: PathLike, *, short_side: int = 256, overwrite: bool = False, **given: Any
-) -> dict[str, Any]:
+) -> Prepared:
     """Writes the copy. Run again, it makes only what is lacking or has changed. Videos are never enlarged."""
     if not 16 <= short_side <= 2160:
         raise UsageError(f"short_side = {short_side}: choose from 16 to 2160")
@@ -81,14 +84,16 @@ def prepare(
     warn_each([f"skipped {path}: {reason}" for path, reason in failed.items()])
     with table.writing():
         write_prepared(folder, dataset, [copy for s, copy in copies.items() if s.path not in failed])
-    return {
-        "out": str(folder),
-        "videos": len(videos) - len(failed),
-        "made": len(waiting) - len(failed),
-        "estimated_bytes": needed,
-        "bytes": sum(targets[path].stat().st_size for path in videos if path not in failed),
-        "unreadable": with_reasons(selection.unreadable() | failed),
-    }
+    return Prepared(
+        {
+            "out": str(folder),
+            "videos": len(videos) - len(failed),
+            "made": len(waiting) - len(failed),
+            "estimated_bytes": needed,
+            "bytes": sum(targets[path].stat().st_size for path in videos if path not in failed),
+            "unreadable": with_reasons(selection.unreadable() | failed),
+        }
+    )
 
 
 def _only_adds(folder: Path, dataset: Dataset, selection: Selection, copies: dict[Sample, Sample]) -> bool:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from importlib.util import find_spec
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -11,9 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from kinema.config.data import DataSettings
+from kinema.config.keywords import takes_settings
 from kinema.config.machine import MachineSettings
 from kinema.config.timeline import TimelineSettings
-from kinema.errors import KinemaError, UnreadableVideo, UsageError, some
+from kinema.errors import KinemaError, UnreadableVideo, UsageError, needing_full_package, some
 from kinema.files import PathLike
 from kinema.inference.engine import Engine
 from kinema.inference.predictor import Predictor, VideoOutput
@@ -22,6 +22,8 @@ from kinema.inference.windows import windows
 from kinema.preprocess.cropping import scoring_canvas
 from kinema.preprocess.reader import Excerpt, Source
 from kinema.progress import log, track
+from kinema.report import text
+from kinema.report.results import Metrics
 from kinema.runs.metadata import ModelMetadata, weights_file
 from kinema.sharding import ONE_PROCESS, ProcessGroup
 from kinema.video import Video
@@ -46,6 +48,14 @@ class Timeline(list[Segment]):
 
     def __init__(self) -> None:
         self.damaged: list[Damage] = []
+
+    def document(self, video: str) -> dict[str, Any]:
+        """Returns the entry that `kinema predict --timeline --json` prints for this video."""
+        segments, damaged = ([part._asdict() for part in sorted(parts)] for parts in (self, self.damaged))
+        return {"video": video, "segments": segments, "damaged": damaged}
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text("\n".join(text.timeline(self.document("Timeline"))))
 
 
 class Recognizer:
@@ -90,31 +100,31 @@ class Recognizer:
         outputs, many = self._outputs(video, views, fps)
         rows = [output.embedding for output in outputs]
         vectors = (np.stack(rows) if many else rows[0]) if rows else np.zeros((0, 0), np.float32)
-        if not find_spec("torch"):
+        try:
+            import torch
+        except ImportError:
             return vectors
-        import torch
-
         return torch.from_numpy(vectors)
 
+    @takes_settings(DataSettings)
     def evaluate(
         self, data: Any, split: str | None = None, views: str | int | None = None, **settings: Any
-    ) -> dict[str, Any]:
-        """Returns the metrics of `kinema evaluate --json`. `settings` are the data settings, such as fold."""
-        from kinema.evaluation.scoring import score_selection
-        from kinema.workflows.held_out import held_out
+    ) -> Metrics:
+        """Scores the clips of `data` that the model has not seen, as `kinema evaluate` does."""
+        with needing_full_package("evaluate"):
+            from kinema.workflows.evaluate import score_data
 
-        selection = held_out(self.metadata, self.file, data, split, DataSettings.parse(settings))
-        return score_selection(self.predictor, selection, selection.samples, views_text(views)).summary()
+            scores, _, _ = score_data(self, data, split, views_text(views), DataSettings.parse(settings))
+            return Metrics(scores.summary())
 
+    @takes_settings(TimelineSettings)
     def timeline(self, video: VideoLike, *, fps: float | None = None, **settings: Any) -> Timeline:
-        """Says when each action happens in a video of any length.
-
-        `settings` are stride, smoothing, shortest and merge_gap in seconds, threshold and background.
-        """
+        """Says when each action happens in a video of any length."""
         found = Timeline()
         self.fill_timeline(found, video, Rules.of(self.metadata, TimelineSettings.parse(settings)), fps)
         return found
 
+    @takes_settings(TimelineSettings)
     def stream(self, frames: Iterable[Any], fps: float = _MEMORY_FPS, **settings: Any) -> Iterator[Segment]:
         """Does the same on frames as they arrive: uint8 RGB at `fps`, or (seconds, frame) pairs.
 
@@ -230,11 +240,9 @@ def _iterable(video: VideoLike) -> Iterable[Any]:
     return video
 
 
+@takes_settings(MachineSettings)
 def load(model: PathLike, **settings: Any) -> Recognizer:
-    """Loads a run folder, its model.safetensors or an exported .onnx file.
-
-    `settings` are precision, device, workers and threads.
-    """
+    """Loads a run folder, its model.safetensors or an exported .onnx file."""
     return load_recognizer(Path(model), MachineSettings.parse(settings))
 
 
@@ -251,8 +259,9 @@ def load_recognizer(model: Path, wanted: MachineSettings, *, shared: bool = Fals
             group = Runtime.choose(wanted, shared=True)
         exported = OnnxEngine(path, wanted)
         return Recognizer(exported, exported.metadata, path, group)
-    from kinema.acceleration.engine import load_engine
-    from kinema.runtime import Runtime
+    with needing_full_package(f"loading {model}"):
+        from kinema.acceleration.engine import load_engine
+        from kinema.runtime import Runtime
 
     runtime = Runtime.choose(wanted, shared=shared)
     return Recognizer(*load_engine(path, runtime), path, runtime)

@@ -129,9 +129,5 @@ def timelines(
 
 
 def _entry(video: str, timeline: Timeline, interrupted_at: float | None = None) -> dict[str, Any]:
-    entry = {
-        "video": video,
-        "segments": [segment._asdict() for segment in sorted(timeline)],
-        "damaged": [stretch._asdict() for stretch in timeline.damaged],
-    }
+    entry = timeline.document(video)
     return entry if interrupted_at is None else entry | {"interrupted_at": interrupted_at}

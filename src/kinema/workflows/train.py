@@ -8,6 +8,7 @@ from typing import Any
 
 from kinema import allocator
 from kinema.acceleration.engine import TorchEngine
+from kinema.config.keywords import takes_settings
 from kinema.config.machine import MachineSettings
 from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
@@ -27,6 +28,7 @@ from kinema.report.run import write_predictions, write_report
 from kinema.runs.folder import RunFolder
 from kinema.runs.tensors import write_tensors
 from kinema.runtime import Runtime
+from kinema.training.items import with_data_settings
 from kinema.training.loop import Callback, Loop
 from kinema.training.start import starting_model
 from kinema.training.state import Checkpoint, TrainState
@@ -34,6 +36,7 @@ from kinema.training.step import TrainStep
 from kinema.workflows import processes, stages, training_data
 from kinema.workflows.configure import resumed_settings, run_settings
 from kinema.workflows.decide import completed, covers_long_clips
+from kinema.workflows.held_out import reader_for
 from kinema.workflows.recognizer import Recognizer, load
 
 _OUT_OF_MEMORY = (
@@ -43,8 +46,9 @@ _OUT_OF_MEMORY = (
 _SHRINKING = "batch_size", "frames", "size"
 
 
+@takes_settings(Settings)
 def train(
-    data: PathLike,
+    data: Any,
     out: PathLike,
     *,
     resume: bool = False,
@@ -66,7 +70,7 @@ def train(
 
 
 def run_training(
-    data: PathLike,
+    data: Any,
     out: PathLike,
     given: dict[str, Any],
     *,
@@ -79,10 +83,12 @@ def run_training(
     if resume and overwrite:
         raise UsageError("--resume goes on with a run and --overwrite replaces it; give one of them")
     run, given = RunFolder(out), Settings.dotted(given)
+    if not isinstance(data, str | os.PathLike) and not hasattr(data, "__len__"):
+        data = list(data)  # such as a zip of paths and labels, which is read more than once
     resuming = resume and run.config.exists()
     if not resuming:
         run.refuse_if_taken(overwrite, "go on with it with --resume, ")
-    settings = _resumed_settings(run, given) if resuming else run_settings(given)
+    settings = _resumed_settings(run, given) if resuming else run_settings(with_data_settings(data, given))
     if not resuming and run.weights.resolve() in [f.resolve() for f in training_data.parent_files(settings)]:
         raise KinemaError(f"{run.path}: the new run starts from these weights; choose another --out")
     if resuming and run.scores.exists():
@@ -148,7 +154,7 @@ def _train(
     model = starting_model(settings, selection.dataset.classes, weights=not (resuming and run.state.exists()))
     seen = training_data.seen_in_training(selection, settings, inherited)
     metadata = stages.model_metadata(settings, selection, seen, config["covers_long_clips"])
-    reader = ClipReader(metadata.clip, cache)
+    reader = reader_for(selection.dataset, metadata.clip, cache)
     batches = stages.training_batches(selection, reader, settings, runtime, config["repeats_long_clips"])
     train_step = TrainStep(model, settings, runtime)
     predictor = Predictor(TorchEngine(model, metadata, runtime), metadata, reader)
