@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from kinema.acceleration.optimizing import optimize
 from kinema.augment.normalise import Normalise
 from kinema.inference.engine import Outputs, Placement
 from kinema.machine import Parallelism
@@ -13,7 +14,7 @@ from kinema.models.base import VideoModel
 from kinema.models.weights import WithoutRandomStart, load_weights
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import read_tensors
-from kinema.runtime import Runtime
+from kinema.runtime import Runtime, randomness
 from kinema.video.picture import Pixels
 
 
@@ -40,7 +41,7 @@ class TorchEngine:
         self.placement = Placement(
             runtime.device.type, runtime.precision, Parallelism(runtime.threads, runtime.workers)
         )
-        self._network = Network(model, metadata).to(runtime.device)
+        self._network = Network(optimize(model), metadata).to(runtime.device)
 
     def __call__(self, clips: Pixels) -> Outputs:
         self._network.eval()
@@ -53,7 +54,7 @@ def load_engine(path: Path, runtime: Runtime) -> tuple[TorchEngine, ModelMetadat
     """Builds the model that a weights file describes, and leaves the caller's random stream as it was."""
     weights, document = read_tensors(path)
     metadata = ModelMetadata.from_document(document, path)
-    with torch.random.fork_rng(devices=[]), WithoutRandomStart():
+    with randomness.reserved(), WithoutRandomStart():
         model = build(metadata.clip, len(metadata.classes))
     load_weights(model, weights, origin=str(path))
     return TorchEngine(model.eval(), metadata, runtime), metadata

@@ -1,6 +1,5 @@
 """Writing a model as one ONNX file that takes uint8 clips, in float32 or in int8."""
 
-import copy
 import json
 import logging
 import warnings
@@ -13,10 +12,10 @@ import numpy as np
 import torch
 
 from kinema.acceleration.engine import Network
+from kinema.acceleration.folding import fold_batch_norm
 from kinema.inference.engine import Outputs
 from kinema.inference.onnx import INPUT
 from kinema.models.base import VideoModel
-from kinema.models.layers import ConvNorm
 from kinema.runs.checksum import seal, unsealed
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import HEADER
@@ -30,10 +29,7 @@ def random_clips(metadata: ModelMetadata, count: int) -> Pixels:
 
 
 def write_onnx(model: VideoModel, metadata: ModelMetadata, path: Path) -> None:
-    network = Network(copy.deepcopy(model).cpu(), metadata).eval().requires_grad_(False)
-    for layer in network.modules():
-        if isinstance(layer, ConvNorm):
-            layer.fold()
+    network = Network(fold_batch_norm(model).cpu(), metadata).eval().requires_grad_(False)
     with _quiet():
         program = torch.onnx.export(
             network, (torch.from_numpy(random_clips(metadata, 2)),),

@@ -177,7 +177,10 @@ def import_command(as_json: bool, settings: Given, **arguments: Any) -> None:
     recognizer = import_checkpoint(**arguments, **settings)
     document = {"run": str(recognizer.file.parent), "classes": len(recognizer.classes)}
     document |= recognizer.metadata.clip.flat()
-    line = "{run}: {model} with {classes} classes; {frames} frames by the {sampling} rule, {size} pixels, {channels}"
+    line = (
+        "{run}: {model} with {classes} classes; {frames} frames by the {sampling} rule, "
+        "{size} pixels, {channels}"
+    )
     _show(document, as_json, [line.format_map(document)])
 
 

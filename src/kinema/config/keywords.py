@@ -19,7 +19,7 @@ class Text(str):
 
 
 def takes_settings(*groups: type[Group], without: Collection[str] = ()) -> Callable[[Function], Function]:
-    """Shows the groups' settings in place of a function's `**settings`, in its signature and its docstring."""
+    """Shows the groups' settings in place of a function's `**settings`, in its signature and docstring."""
 
     def describe(function: Function) -> Function:
         signature = inspect.signature(function)

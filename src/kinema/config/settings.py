@@ -6,8 +6,8 @@ from kinema.config.machine import MachineSettings, ProcessSettings
 from kinema.config.training import TrainSettings
 
 COMMON_SETTINGS = frozenset({
-    "model", "recipe", "init", "epochs", "batch_size", "size", "ghost.probability", "multi_label", "background",
-    "group_by", "seed", "device", "devices",
+    "model", "recipe", "init", "epochs", "batch_size", "size", "ghost.probability", "multi_label",
+    "background", "group_by", "seed", "device", "devices",
 })  # fmt: skip
 """The settings that `--help` shows for the commands that take them all."""
 

@@ -19,7 +19,6 @@ from kinema.datasets.prepared import MARKER, read_prepared
 from kinema.datasets.sample import Dataset, Sample
 from kinema.datasets.tables import dataset_from_rows, read_table
 from kinema.errors import KinemaError, UsageError, some, unknown
-from kinema.files import PathLike
 from kinema.names import class_key
 from kinema.video.names import is_video_name
 

@@ -11,14 +11,10 @@ from PIL import Image, ImageDraw
 from kinema.files import csv_text, write_text
 from kinema.inference.segments import Segment
 from kinema.report.fonts import font_for
+from kinema.report.text import timestamp
 from kinema.video.picture import Pixels
 from kinema.video.scan import TimedFrame, scan
 from kinema.video.writer import write_video
-
-
-def timestamp(seconds: float) -> str:
-    minutes, milliseconds = divmod(round(seconds * 1000), 60_000)
-    return f"{minutes // 60:02}:{minutes % 60:02}:{milliseconds / 1000:06.3f}"
 
 
 def write_subtitles(path: Path, segments: Sequence[Segment]) -> None:

@@ -51,8 +51,11 @@ class Timeline(list[Segment]):
 
     def document(self, video: str) -> dict[str, Any]:
         """Returns the entry that `kinema predict --timeline --json` prints for this video."""
-        segments, damaged = ([part._asdict() for part in sorted(parts)] for parts in (self, self.damaged))
-        return {"video": video, "segments": segments, "damaged": damaged}
+        return {
+            "video": video,
+            "segments": [segment._asdict() for segment in sorted(self)],
+            "damaged": [stretch._asdict() for stretch in self.damaged],
+        }
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text("\n".join(text.timeline(self.document("Timeline"))))

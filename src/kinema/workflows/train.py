@@ -102,8 +102,7 @@ def run_training(
     runtime = Runtime.choose(settings, shared=True)
     with (
         run.claimed() if runtime.is_main_process else nullcontext(),
-        runtime.active(_OUT_OF_MEMORY),
-        runtime.own_randomness(),
+        runtime.training(_OUT_OF_MEMORY),
     ):
         if runtime.is_main_process and not resuming:
             run.refuse_if_taken(overwrite)  # another run may have begun and ended since the first look
