@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
+from importlib.util import find_spec
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -82,7 +83,7 @@ def task(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
     """Yields the function to call after each piece of work."""
     if _bar_is_showing or not total or not log.isEnabledFor(logging.INFO):
         yield lambda: None
-    elif sys.stderr.isatty():
+    elif sys.stderr.isatty() and find_spec("rich"):  # kinema-runtime does without it
         with _bar(title, total, done) as advance:
             yield advance
     else:

@@ -12,7 +12,7 @@ from PIL import Image
 import kinema
 from kinema.config.data import DataSettings
 from kinema.datasets import Dataset, Sample, read_dataset
-from kinema.datasets.overlaps import whole_events
+from kinema.datasets.simultaneous import whole_events
 from kinema.datasets.tables import dataset_from_rows, read_own_table
 from support import drifting, encode, run
 

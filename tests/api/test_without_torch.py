@@ -19,7 +19,7 @@ import sys
 
 class Absent:
     def find_spec(self, name, path, target=None):
-        if name.partition(".")[0] in ("torch", "torchvision", "timm", "scipy", "jinja2", "filelock"):
+        if name.partition(".")[0] in ("torch", "torchvision", "timm", "scipy", "jinja2", "filelock", "rich"):
             raise ModuleNotFoundError(f"No module named {name!r}", name=name)
 
 sys.meta_path.insert(0, Absent())
@@ -92,7 +92,9 @@ def test_the_small_wheel_asks_for_the_same_versions_as_the_full_one():
         tomllib.loads((folder / "pyproject.toml").read_text())["project"]
         for folder in (ROOT, ROOT / "packaging/runtime")
     )
-    assert set(small["dependencies"]) <= {*full["dependencies"], *full["optional-dependencies"]["export"]}
+    assert [name.partition(">")[0] for name in {*small["dependencies"]} - {*full["dependencies"]}] == [
+        "onnxruntime"
+    ]
 
 
 @pytest.mark.sweep

@@ -76,6 +76,8 @@ def _read(path: Path, settings: DataSettings) -> Dataset:
         if is_video_name(path.name):
             raise KinemaError(f"{path}: one video is no data set; give a folder of class folders, or a table")
         return named(read_table(path, settings) or read_lists({path: None}, settings), settings, path)
+    if settings.worksheet or any(settings.columns.model_dump().values()):
+        raise UsageError(f"{path}: is a folder, and --columns and --worksheet are for a table")
     if (path / MARKER).is_file():
         return read_prepared(path)
     if benchmark := read_benchmark(path, settings):

@@ -13,9 +13,10 @@ from kinema.annotations.tables import read_columns
 from kinema.annotations.times import rough_seconds
 from kinema.config.data import DataSettings
 from kinema.datasets.class_files import read_class_list
-from kinema.datasets.sample import Dataset, Sample, class_key
+from kinema.datasets.sample import Dataset, Sample
 from kinema.errors import KinemaError, first_line, some
 from kinema.files import read_json
+from kinema.names import class_key
 from kinema.video.names import is_video_name, listing, stem
 
 _ANNOTATION_SUFFIXES = (".txt", ".csv", ".json")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from kinema.annotations.cells import has_text, unquoted, visible
 from kinema.annotations.headings import meaning, words_in
 from kinema.annotations.workbooks import is_workbook, read_sheets
-from kinema.datasets.sample import class_key
 from kinema.errors import KinemaError
 from kinema.files import read_json, read_text
+from kinema.names import class_key
 
 _NUMBER_WORDS = frozenset({"id", "idx", "index", "no", "nr", "num", "number", "code", "value", "key"})
 # These head a list of classes, and are also classes that people train on.

@@ -6,8 +6,8 @@ from kinema.annotations.events import Annotations, Event, Frame
 from kinema.config.data import DataSettings
 from kinema.datasets.frames import Clocks
 from kinema.datasets.locate import locate, resolved
-from kinema.datasets.overlaps import share_labels
 from kinema.datasets.sample import Dataset, Sample
+from kinema.datasets.simultaneous import share_labels
 from kinema.errors import KinemaError
 
 _SHORTEST_SECONDS = 0.002

@@ -3,7 +3,8 @@
 import os
 from pathlib import Path
 
-from kinema.datasets.sample import Dataset, Sample, split_named
+from kinema.annotations.events import split_named
+from kinema.datasets.sample import Dataset, Sample
 from kinema.errors import KinemaError, some
 from kinema.video.names import find_videos, listing
 

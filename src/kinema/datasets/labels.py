@@ -5,8 +5,9 @@ from pathlib import Path
 
 from kinema.config.data import DataSettings
 from kinema.datasets.class_files import ClassList, read_class_list
-from kinema.datasets.sample import Dataset, class_key
+from kinema.datasets.sample import Dataset
 from kinema.errors import KinemaError, UsageError
+from kinema.names import class_key
 
 Folders = set[tuple[int, str]]
 """Each label's number with the name of a folder in which one of its videos lies."""

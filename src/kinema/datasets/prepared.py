@@ -1,12 +1,11 @@
 """A prepared data set: MP4 files, a table of them, and a marker with what a table cannot hold."""
 
-import os
-from collections.abc import Collection
 from pathlib import Path
 
 from kinema.datasets.sample import Dataset, Sample
-from kinema.errors import KinemaError, first_line
-from kinema.files import read_json, read_own_csv, write_json, write_text
+from kinema.datasets.tables import read_own_table
+from kinema.errors import KinemaError
+from kinema.files import read_json, write_json, write_text
 from kinema.formats import FORMAT, current
 
 MARKER, TABLE = "prepared.json", "videos.csv"
@@ -26,20 +25,3 @@ def read_prepared(folder: Path) -> Dataset:
         raise KinemaError(f"{folder}: is not finished; run the same `kinema prepare` again")
     samples = read_own_table(folder / TABLE, str(folder), marker["classes"])
     return Dataset(str(folder), samples, marker["classes"], marker["benchmark"], fold=marker["fold"])
-
-
-def read_own_table(path: Path, root: str, classes: Collection[str]) -> list[Sample]:
-    """Reads a table that `Dataset.table` wrote."""
-    samples, known = [], set(classes)
-    for row in read_own_csv(path):
-        try:
-            # A class name may itself hold the separator.
-            labels = [row["label"]] if row["label"] in known else filter(None, row["label"].split(";"))
-            start, end = (float(row[column]) if row[column] else None for column in ("start", "end"))
-            video = os.path.join(root, row["video"].replace("/", os.sep))
-            samples.append(
-                Sample(video, tuple(labels), row["split"] or None, row["group"] or None, start, end)
-            )
-        except (KeyError, ValueError) as error:
-            raise KinemaError(f"{path}: no longer as Kinema wrote it ({first_line(error)})") from None
-    return samples

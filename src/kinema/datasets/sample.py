@@ -8,17 +8,6 @@ from typing import Any, NamedTuple
 from kinema.files import csv_text
 from kinema.names import class_key as class_key
 
-SPLITS = ("train", "val", "test")
-_SPLIT_NAMES = {
-    "train": "train", "training": "train",
-    "val": "val", "valid": "val", "validate": "val", "validation": "val", "dev": "val",
-    "test": "test", "testing": "test",
-}  # fmt: skip
-
-
-def split_named(name: str) -> str | None:
-    return _SPLIT_NAMES.get(name.strip().lower())
-
 
 class Sample(NamedTuple):
     path: str

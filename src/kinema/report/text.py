@@ -1,5 +1,6 @@
 """Results as lines of text for a person."""
 
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -17,14 +18,17 @@ def timestamp(seconds: float) -> str:
 
 def table(rows: Iterable[Sequence[object]], text_columns: Sequence[int] = (0,)) -> Lines:
     """Aligns the columns. Nothing is cut to the terminal's width, as a path or a figure might be."""
-    from rich.cells import cell_len
-
     cells = [[printable(str(cell)).replace("\n", " ") for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     for row in cells:
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
+        gaps = [" " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)]
         padded = (cell + gaps[n] if n in text_columns else gaps[n] + cell for n, cell in enumerate(row))
         yield "  ".join(padded).rstrip()
+
+
+def _width(text: str) -> int:
+    """Counts a terminal's columns, of which an East Asian character takes two and an accent none."""
+    return sum(1 + (unicodedata.east_asian_width(c) in "WF") for c in text if not unicodedata.combining(c))
 
 
 def listed(title: str, entries: Sequence[str]) -> Lines:

@@ -13,8 +13,8 @@ from kinema import __version__
 from kinema.config.settings import Settings
 from kinema.datasets import Dataset, Sample
 from kinema.datasets.audit import Known, VideoInfo
-from kinema.datasets.prepared import read_own_table
 from kinema.datasets.selection import Selection
+from kinema.datasets.tables import read_own_table
 from kinema.errors import KinemaError
 from kinema.files import PARTIAL, PathLike, read_json, read_text, write_json, write_text
 from kinema.formats import FORMAT, current

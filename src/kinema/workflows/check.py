@@ -4,12 +4,13 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import Any
 
+from kinema.annotations.events import SPLITS
 from kinema.config.data import DataSettings
 from kinema.config.keywords import takes_settings
 from kinema.config.settings import Settings
 from kinema.datasets import Dataset, Sample, read_dataset
 from kinema.datasets.audit import Audit, audit
-from kinema.datasets.sample import SPLITS, held_out_split
+from kinema.datasets.sample import held_out_split
 from kinema.datasets.selection import Selection
 from kinema.datasets.shortcuts import shortcuts, unused
 from kinema.datasets.split import with_val

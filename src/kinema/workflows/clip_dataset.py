@@ -9,13 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from kinema.annotations.events import SPLITS
 from kinema.augment.normalise import Normalise
 from kinema.config.clip import ClipSettings, InputSettings
 from kinema.config.data import DataSettings
 from kinema.config.keywords import takes_settings
 from kinema.config.training import AugmentSettings
 from kinema.datasets import Dataset, read_dataset
-from kinema.datasets.sample import SPLITS, held_out_split
+from kinema.datasets.sample import held_out_split
 from kinema.datasets.selection import for_training, open_samples
 from kinema.errors import KinemaError, UsageError, some
 from kinema.files import PathLike

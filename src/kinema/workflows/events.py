@@ -16,6 +16,7 @@ from kinema.datasets import Sample
 from kinema.datasets.audit import audit
 from kinema.datasets.seen import BEHIND_THE_WEIGHTS, Use
 from kinema.datasets.selection import Selection
+from kinema.datasets.simultaneous import whole_events
 from kinema.errors import KinemaError, UsageError
 from kinema.evaluation.events import ScannedRecording, best_thresholds, event_metrics
 from kinema.evaluation.metrics import with_reasons
@@ -83,7 +84,7 @@ def _events_by_recording(selection: Selection, data: PathLike) -> dict[str, list
     reason = "part of its recording is in another split or cannot be read"
     selection.leave_out({sample: reason for sample in selection.samples if sample.path in partial})
     events = defaultdict(list)
-    for sample, footage in selection.audit.footage(selection.samples).items():
+    for sample, footage in selection.audit.footage(whole_events(selection.samples)).items():
         events[sample.path].append(sample._replace(end=footage.end))
     if not events:
         raise KinemaError(f"{data}: no whole recording is left to score")

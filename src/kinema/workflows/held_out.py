@@ -4,11 +4,11 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from kinema.annotations.events import SPLITS
 from kinema.config.clip import ClipSettings
 from kinema.config.data import DataSettings
 from kinema.datasets import Dataset, read_dataset
 from kinema.datasets.overlap import Footage, Recording
-from kinema.datasets.sample import SPLITS
 from kinema.datasets.seen import BEHIND_THE_WEIGHTS, SeenFootage, Use
 from kinema.datasets.selection import Selection, for_scoring
 from kinema.errors import KinemaError, UsageError, some

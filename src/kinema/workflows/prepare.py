@@ -10,9 +10,10 @@ from kinema import machine
 from kinema.config.data import DataSettings
 from kinema.config.keywords import takes_settings
 from kinema.datasets import read_dataset
-from kinema.datasets.prepared import MARKER, TABLE, read_own_table, write_prepared
+from kinema.datasets.prepared import MARKER, TABLE, write_prepared
 from kinema.datasets.sample import Dataset, Sample
 from kinema.datasets.selection import Selection, open_samples, warn_each
+from kinema.datasets.tables import read_own_table
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
 from kinema.evaluation.metrics import with_reasons
 from kinema.files import PARTIAL, PathLike, read_text
