@@ -1,0 +1,86 @@
+"""Judging whether two lined-up signals come from the same footage.
+
+One camera makes all its clips look alike, so likeness proves nothing. Copies also move alike, in detail:
+what is left when one signal is subtracted from the other must be small beside the motion that they share.
+The constants are fitted to generated copies and to the most alike unrelated clips of real data sets.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kinema.video.fingerprint import CHANNELS
+
+Signal = NDArray[np.floating]
+"""Samples by channels."""
+NO_EVIDENCE = -math.inf
+
+_BLOCK_SECONDS = 2.0
+_MOMENT_SECONDS, _FEWEST_MOMENTS = 0.12, 2.0
+_LEAST_MOTION, _SCENE_CUT = 0.6, 30.0
+
+
+def energy(signal: Signal) -> NDArray[np.floating]:
+    """Returns the mean square over the channels."""
+    return np.einsum("...c,...c->...", signal, signal) / CHANNELS
+
+
+def margin(one: Signal, other: Signal, rounding: NDArray[np.floating], step: float) -> float:
+    """Returns the logarithm of the residual that a copy may have over the residual found.
+
+    `rounding` is the variance that storing added to each sample's difference, and `step` is in real seconds.
+    """
+    common, difference = (one + other) / 2, one - other
+    moments = _moments(common, difference, step)
+    if moments < _FEWEST_MOMENTS:
+        return NO_EVIDENCE
+    weights = 1 / (rounding + rounding.mean() + 4)
+    blocks = np.arange(len(one)) * max(1, round(len(one) * step / _BLOCK_SECONDS)) // len(one)
+    motion = common - _block_means(common, weights, blocks)
+    offset = _block_means(difference, weights, blocks)
+    # Idle blocks count for little, so that hours of them do not drown a few seconds of action.
+    weights *= np.sqrt(_block_means(energy(motion)[:, None], weights, blocks)[:, 0] + 1e-3)
+    weights /= weights.sum()
+
+    noise = weights @ rounding
+    residual = math.sqrt(max(weights @ energy(difference - offset) - noise, 0) + noise / 4 + 0.05)
+    apart = (difference - offset) / 2
+    covariance = ((motion + apart).T * weights) @ (motion - apart)
+    variances = np.linalg.eigvalsh(covariance + covariance.T) / (2 * CHANNELS)
+    # Flicker, a fade, a blinking lamp and much of a repeated exercise lie along one direction alone.
+    total, detail, fine_detail = (
+        math.sqrt(max(variances[:count].sum() - noise / 2, 1e-4)) for count in (6, 5, 3)
+    )
+    scene, mismatch = math.sqrt(weights @ energy(common)), math.sqrt(weights @ energy(offset))
+    if detail < _LEAST_MOTION + 0.03 * total:
+        return NO_EVIDENCE
+    # Copying shifts the still part of the picture a little. More than that is another scene or actor.
+    residual = math.hypot(residual, max(mismatch - 4 - 0.08 * scene, 0))
+    # A codec's error grows more slowly than the motion. Unrelated clips never agree in their finest detail.
+    allowed = max(min(1.25 * total**0.1 * detail**0.55, 0.6 * total), 0.8 * fine_detail)
+    return math.log(allowed / residual) + 0.6 * (0.3 - moments**-0.5)
+
+
+def _block_means(values: Signal, weights: NDArray[np.floating], blocks: NDArray[np.integer]) -> Signal:
+    """Replaces each sample with the weighted mean of its block."""
+    starts = np.searchsorted(blocks, np.arange(blocks[-1] + 1))
+    return (np.add.reduceat(values * weights[:, None], starts) / np.add.reduceat(weights, starts)[:, None])[
+        blocks
+    ]
+
+
+def _moments(common: Signal, difference: Signal, step: float) -> float:
+    """Counts the moments at which both signals change in the same way.
+
+    A small change counts only if it lasts: a codec's key frames and a clock in the picture make lone steps.
+    """
+    lag = max(1, min(round(_MOMENT_SECONDS / step), (len(common) - 1) // 3))
+    shared, apart = (energy(signal[lag:] - signal[:-lag]) for signal in (common, difference))
+    moving = shared > apart + _LEAST_MOTION**2
+    lasting = moving[lag:] & moving[:-lag]
+    counted = moving & (shared > _SCENE_CUT**2)
+    counted[lag:] |= lasting
+    counted[:-lag] |= lasting
+    by_chance = 0.02 * np.count_nonzero(apart > _LEAST_MOTION**2)
+    return float(np.count_nonzero(counted) - by_chance) / lag
