@@ -30,8 +30,11 @@ def imagenet_resnet(depth: int) -> Pretrained:
 
 def authors_layouts(*more: tuple[str, str]) -> dict[str, KeyMap]:
     """Returns the layouts of TSN's authors, which the later frame models took over."""
-    rules = [*AUTHORS, *more]
-    return {"the authors'": rules, "the authors' without dropout": [*rules, (r"^new_fc\.", "base_model.fc.")]}
+    key_map = [*AUTHORS, *more]
+    return {
+        "the authors'": key_map,
+        "the authors' without dropout": [*key_map, (r"^new_fc\.", "base_model.fc.")],
+    }
 
 
 class Block(nn.Module):

@@ -53,7 +53,7 @@ class TDN(ResNet):
             (r"after\.0", "mse"),
             (r"after\.1", "shift.conv"),
         )
-        self.layouts = {name: [*_AS_RESNET, *rules] for name, rules in published.items()}
+        self.layouts = {name: [*_AS_RESNET, *key_map] for name, key_map in published.items()}
 
     def pretrained_weights(self, source: str) -> Weights:
         imagenet = timm_weights(source)

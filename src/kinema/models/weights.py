@@ -105,6 +105,6 @@ def _best_layout(model: VideoModel, stored: Weights) -> tuple[str, dict[str, str
     layouts = {"Kinema's": dict(zip(ours, without_prefixes(ours), strict=True))}
     if not stored.keys() <= set(ours):
         layouts |= {
-            title: {name: renamed(name, rules) for name in ours} for title, rules in model.layouts.items()
+            title: {name: renamed(name, key_map) for name in ours} for title, key_map in model.layouts.items()
         }
     return max(layouts.items(), key=lambda layout: sum(name in stored for name in layout[1].values()))
