@@ -86,8 +86,9 @@ def write_copy(path: Path, frames: np.ndarray, fps: float, kind: Kind) -> None:
     options = {"crf": str(kind.crf), "preset": "veryfast"} if kind.codec == "h264" else {}
     with av.open(f"file:{path}", "w", "mp4") as container:
         stream = container.add_stream(kind.codec, rate, options)
-        stream.height, stream.width = (np.multiply(frames.shape[1:3], kind.scale) // 2 * 2).astype(int)
-        stream.codec_context.thread_count = 1
+        encoder = stream.codec_context
+        encoder.height, encoder.width = (np.multiply(frames.shape[1:3], kind.scale) // 2 * 2).astype(int)
+        encoder.thread_count = 1
         for number in np.minimum(np.arange(0.5, len(frames), fps / rate), len(frames) - 1).astype(int):
             picture = av.VideoFrame.from_ndarray(np.ascontiguousarray(frames[number]), "rgb24")
             container.mux(stream.encode(picture))

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from kinema.video.fingerprint import Fingerprint
 from kinema.video.index import FOLDER_FPS
 from kinema.video.matching_evidence import Signal, energy, margin
+from kinema.video.matching_hashes import RATE_TOLERANCE
 
 Numbers = NDArray[np.intp]
 
 _FEWEST_SAMPLES = 4
-_RATE_TOLERANCE = 0.16
 _STRIDES = np.array([2, 3, 4, 5, 6, 8, 10])
 _CAMERA_FPS = np.array([24000 / 1001, 24, 25, 30000 / 1001, 30, 50, 60000 / 1001, 60])
 _EXTRACTION_FPS = np.concatenate([_CAMERA_FPS, _CAMERA_FPS / 5, [1, 2, 3, 4, 8, 15, 20]])
@@ -210,7 +210,7 @@ def _rates(one: Fingerprint, other: Fingerprint, guess: float) -> list[tuple[flo
     seconds = min(one.duration, other.duration / guess)
     for rate, cost in rates:
         distinct = all(abs(rate - earlier) * seconds > other.step / 2 for earlier, _ in kept)
-        if distinct and abs(math.log(rate / guess)) < _RATE_TOLERANCE:
+        if distinct and abs(math.log(rate / guess)) < RATE_TOLERANCE:
             kept.append((rate, cost))
     return kept
 

@@ -10,6 +10,8 @@ from kinema.video.fingerprint import CHANNELS, Fingerprint
 WINDOW = np.dtype([("video", "i4"), ("middle", "f4"), ("seconds", "f4")])
 """Where a window lies: the video's number, and the window's middle and length on that video's clock."""
 Hashes = NDArray[np.uint64]
+RATE_TOLERANCE = 0.16
+"""Windows of the same footage still hash alike if one is this much longer, as a logarithm."""
 
 _BINS = 8
 # The short window finds short clips; the long one finds slow motion under a codec's noise.
@@ -18,7 +20,7 @@ _SECONDS = (0.8, 3.2)
 _SPEEDS = (0.5, 0.6, 1, 1.22, 1.5, 2, 2.45, 3, 3.7, 5, 6.1)
 _STRIDES = np.array([1, 2, 3, 4, 5, 6, 10])
 _LEAST_CHANGE = 1.0
-_CHUNK = 30_000
+_CHUNK = 20_000
 # How many of the bits come from each cosine in time. The first is the mean, and so stands for the scene.
 _BITS = (16, 16, 12, 8, 6, 6)
 
@@ -41,30 +43,43 @@ def hashed_windows(fingerprints: Sequence[Fingerprint], probing: bool) -> Iterat
     """
     parts, count = [], 0
     for number, fingerprint in enumerate(fingerprints):
-        parts.append(_hash(number, fingerprint, probing))
-        count += len(parts[-1][0])
-        if count >= _CHUNK or number == len(fingerprints) - 1:
-            yield np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
-            parts, count = [], 0
+        for bins, middles, lengths in _windows(fingerprint, probing):
+            windows = np.empty(len(bins), WINDOW)
+            windows["video"] = number
+            windows["middle"], windows["seconds"] = middles * fingerprint.step, lengths * fingerprint.step
+            parts.append((bins, windows))
+            count += len(bins)
+            if count >= _CHUNK:
+                yield _hashed(parts)
+                parts, count = [], 0
+    if parts:
+        yield _hashed(parts)
 
 
-def _hash(number: int, fingerprint: Fingerprint, probing: bool) -> tuple[Hashes, NDArray]:
-    signal = fingerprint.signal()
-    starts, lengths = _layout(fingerprint, probing)
-    edges = starts[:, None] + lengths[:, None] * (np.arange(_BINS + 1) / _BINS)
-    whole = np.minimum(edges.astype(np.intp), len(signal) - 1)
-    sums = (signal.cumsum(0, float) - signal)[whole] + signal[whole] * (edges - whole)[..., None]
-    bins = (sums[:, 1:] - sums[:, :-1]) * (_BINS / lengths)[:, None, None]
-    # Every n-th frame of fast motion is unlike the means above, but it is like every n-th frame.
-    openings = np.minimum(np.arange(_BINS), (len(signal) - 1) // _STRIDES[:, None]) * _STRIDES[:, None]
-    bins = np.concatenate([bins, signal[openings]], dtype=np.float32)
-    windows = np.empty(len(bins), WINDOW)
-    windows["video"] = number
-    windows["middle"] = np.append(starts + (lengths - 1) / 2, (_BINS - 1) / 2 * _STRIDES) * fingerprint.step
-    windows["seconds"] = np.append(lengths, _BINS * _STRIDES) * fingerprint.step
+def _hashed(parts: list[tuple[NDArray, NDArray]]) -> tuple[Hashes, NDArray]:
+    """Hashes the windows in which anything moves."""
+    bins = np.concatenate([bins for bins, _ in parts], dtype=np.float32)
+    windows = np.concatenate([windows for _, windows in parts], dtype=WINDOW)
     hashes = np.packbits(bins.reshape(len(bins), -1) @ _HYPERPLANES > 0, 1).view(np.uint64)[:, 0]
     moving = np.abs(bins - bins[:, :1]).max((1, 2)) > _LEAST_CHANGE
     return hashes[moving], windows[moving]
+
+
+def _windows(fingerprint: Fingerprint, probing: bool) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+    """Yields batches of windows: the signal in each one's bins, and its middle and length in samples."""
+    signal = fingerprint.signal()
+    # A copy of every n-th frame of fast motion is unlike the means below, but like every n-th frame.
+    openings = np.minimum(np.arange(_BINS), (len(signal) - 1) // _STRIDES[:, None]) * _STRIDES[:, None]
+    yield signal[openings], (_BINS - 1) / 2 * _STRIDES, _BINS * _STRIDES
+    before = signal.cumsum(0, float) - signal
+    starts, lengths = _layout(fingerprint, probing)
+    order = np.argsort(starts + lengths / 2)  # windows of one moment compete, so they stay together
+    for first in range(0, len(order), _CHUNK):
+        start, length = starts[order[first : first + _CHUNK]], lengths[order[first : first + _CHUNK]]
+        edges = start[:, None] + length[:, None] * (np.arange(_BINS + 1) / _BINS)
+        whole = np.minimum(edges.astype(np.intp), len(signal) - 1)
+        sums = before.take(whole, 0) + signal.take(whole, 0) * (edges - whole)[..., None]
+        yield (sums[:, 1:] - sums[:, :-1]) * (_BINS / length)[:, None, None], start + (length - 1) / 2, length
 
 
 def _layout(fingerprint: Fingerprint, probing: bool) -> tuple[NDArray[np.float64], NDArray[np.float64]]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kinema.video.fingerprint import Fingerprint
-from kinema.video.matching_hashes import WINDOW, Hashes, hashed_windows
+from kinema.video.matching_hashes import RATE_TOLERANCE, WINDOW, Hashes, hashed_windows
 
 CANDIDATE = np.dtype([("query", WINDOW), ("reference", WINDOW), ("votes", "f4")])
 """Two windows with similar hashes, and how strongly the windows around them agree."""
@@ -31,15 +31,21 @@ _BLOCK_SECONDS, _OFFSET_SECONDS = 4.0, 0.6
 def candidates(queries: Sequence[Fingerprint], references: Sequence[Fingerprint]) -> NDArray:
     """Returns the candidates. If the two lists are one object, no video is proposed for itself."""
     tables, windows = _index(references)
-    query_timed, reference_timed = (np.array([one.timed for one in side]) for side in (queries, references))
+    query_fps, reference_fps = (
+        np.array([1 / one.interval if one.timed else np.nan for one in side])
+        for side in (queries, references)
+    )
     found = [np.empty(0, CANDIDATE)]
     for probes, probed in hashed_windows(queries, probing=True):
         probe, row, distance = _look_up(tables, probes)
         hits = np.empty(len(probe), CANDIDATE)
         hits["query"], hits["reference"] = query, reference = probed[probe], windows[row]
         hits["votes"] = 2.0 ** ((_VERY_NEAR - distance) / 2)
-        possible = np.abs(np.log(query["seconds"] / reference["seconds"])) < 1
-        possible |= ~(query_timed[query["video"]] & reference_timed[reference["video"]])
+        # Two true clocks run at one rate, unless the same frames are played faster or slower.
+        rate = reference["seconds"] / query["seconds"]
+        frame_for_frame = query_fps[query["video"]] / reference_fps[reference["video"]]
+        possible = np.isnan(frame_for_frame)
+        possible |= (np.abs(np.log([rate, rate / frame_for_frame])) < RATE_TOLERANCE).any(0)
         if queries is references:
             possible &= query["video"] != reference["video"]
         if possible.any():
