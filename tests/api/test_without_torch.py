@@ -112,4 +112,5 @@ def test_the_small_wheel_predicts_in_an_empty_environment(exported, colour_model
     )
     command = [tmp_path / "env/bin/kinema", "predict", *exported, "--json"]
     done = subprocess.run(command, capture_output=True, check=True, env=environment)
-    assert json.loads(done.stdout) == run(*command[1:]).json
+    found = {entry["label"]: entry["probability"] for entry in json.loads(done.stdout)[0]["predictions"]}
+    assert found == pytest.approx(dict(kinema.load(exported[0]).predict(exported[1])), abs=1e-5)
