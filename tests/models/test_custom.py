@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load, load_file, save
 from torch import nn
 
 import kinema
@@ -99,6 +99,13 @@ def test_a_supplied_module_is_trained_in_place_and_filled_again(checkpointing):
     kinema.load_weights(rebuilt := build(settings, 2), step.model.state_dict())
     for other in (resumed, rebuilt):
         torch.testing.assert_close(other.state_dict(), module.state_dict(), atol=0, rtol=0)
+
+
+def test_a_module_with_tied_weights_can_be_saved():
+    module = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    module[1].weight = module[0].weight
+    stored = load(save(build(run_settings({"model": module}), 2, module).state_dict()))
+    torch.testing.assert_close(stored, dict(module.state_dict()))
 
 
 def test_a_module_whose_keys_all_begin_with_module_loads():

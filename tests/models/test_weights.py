@@ -1,4 +1,4 @@
-"""Strict loading, foreign files, and the pretrained starts."""
+"""Strict loading, foreign files, and the pretrained weights."""
 
 import argparse
 import datetime

@@ -57,7 +57,13 @@ class ModuleModel(VideoModel):
         # Inside another module it keeps torch's keys, which that module's loading and export rely on.
         if options.get("prefix"):
             return super().state_dict(*args, **options)
-        return self.module.state_dict(*args, **options)
+        state, seen = self.module.state_dict(*args, **options), set()
+        for key, tensor in state.items():
+            if isinstance(tensor, Tensor) and not options.get("keep_vars"):
+                if (memory := tensor.untyped_storage().data_ptr()) in seen:
+                    state[key] = tensor.clone()  # safetensors refuses to store tied weights
+                seen.add(memory)
+        return state
 
     def load_state_dict(self, *args: Any, **options: Any) -> Any:
         return self.module.load_state_dict(*args, **options)
