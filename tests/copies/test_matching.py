@@ -145,6 +145,21 @@ def test_each_piece_of_an_edited_video_is_found_with_its_ends(recording, filmed)
     ]
 
 
+def test_a_replaced_stretch_splits_a_match(recording, filmed):
+    frames, original = recording
+    edited = filmed(frames[:140] + drifting(20, 96, 128) + frames[160:])
+    assert [match[4:] for match in find_matches([edited], [original])] == [
+        pytest.approx(times, abs=2 * FRAME) for times in [(0, 5.6), (6.4, 12)]
+    ]
+
+
+@pytest.mark.parametrize("fps", [2, 0.5, 1 / 60])
+def test_cuts_of_a_time_lapse_match(fps):
+    signal = 30 * smooth_walk(200, seed=0)
+    cuts = of_signal(signal[:120], "a", fps), of_signal(signal[77:], "b", fps)
+    assert only_match(*cuts) == pytest.approx(np.array([77, 120, 0, 43]) / fps)
+
+
 def test_a_match_reaches_through_idle_footage(filmed):
     action = take(40, seed=4)
     frames = with_sensor_noise(action[:1] * 250 + action + action[-1:] * 200, seed=0)
@@ -207,6 +222,12 @@ def test_a_shared_title_is_no_shared_footage(filmed):
     fade = np.interp(range(65), [10, 25, 50, 64], [0, 1, 1, 0])
     opening = [(np.asarray(title) * level).astype(np.uint8) for level in fade]
     assert list(find_matches([filmed(opening + take(40, seed)) for seed in range(30, 34)])) == []
+
+
+def test_a_few_shared_title_cards_are_no_shared_footage(filmed):
+    cards = [drifting(1, 96, 128, seed)[0] // (1 + seed) for seed in range(4)]
+    opening = [card for card in cards for _ in range(15)]
+    assert list(find_matches([filmed(opening + take(20, seed)) for seed in (30, 31)])) == []
 
 
 def test_equal_digests_match_whole_even_without_motion():

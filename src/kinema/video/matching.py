@@ -74,6 +74,7 @@ def _distinct(fingerprints: Sequence[Fingerprint]) -> dict[Fingerprint, list[int
 def _alignments(
     queries: list[Fingerprint], references: list[Fingerprint]
 ) -> Iterator[tuple[Fingerprint, Fingerprint, Alignment]]:
+    """Yields the footage shared by videos whose digests differ."""
     found = _both_ways(queries, references)
     if not len(found):
         return

@@ -24,6 +24,7 @@ _EXTRACTION_FPS = np.concatenate([_CAMERA_FPS, _CAMERA_FPS / 5, [1, 2, 3, 4, 8, 
 # Each liberty in lining two videos up also helps unrelated ones, and is taken off the margin.
 _COST_OF_RATE, _COST_OF_JITTER, _COST_OF_PARTIAL_OVERLAP, _COST_OF_CUT = 0.15, 0.35, 0.25, 0.05
 _HOPELESS_ERROR, _HOPELESS_MARGIN = 0.5, -0.4
+_LONGEST_DISAGREEMENT = 10  # in samples
 
 
 class Track(NamedTuple):
@@ -65,6 +66,7 @@ class _Line(NamedTuple):
     jitter: bool
     """Whether it may be a neighbour of that sample instead, as after a change of frame rate."""
     cost: float
+    """What the liberties taken with this line subtract from the margin."""
 
     def at(self, numbers: Numbers) -> NDArray[np.float64]:
         return self.slope * numbers + self.intercept
@@ -84,10 +86,13 @@ def align(
 
 
 class _Pair(NamedTuple):
+    """Two videos, of which the first has no more samples for the same footage than the second."""
+
     sparse: Track
     dense: Track
 
     def align(self, time: float, dense_time: float, rate: float, slack: float) -> Alignment | None:
+        """Tries each possible rate and offset on about two seconds, and follows the best few."""
         step, dense_step = self.sparse.fingerprint.step, self.dense.fingerprint.step
         rates = _rates(self.sparse.fingerprint, self.dense.fingerprint, rate)
         anchor = min(round(time / step), len(self.sparse.signal) - 1)
@@ -149,6 +154,7 @@ class _Pair(NamedTuple):
         return range(max(first, 0), min(last + 1, len(self.sparse.signal)))
 
     def _extend(self, line: _Line, near: Numbers) -> Alignment | None:
+        """Returns the run of agreeing pictures around the `near` samples, if it is the same footage."""
         overlap = self._overlap(line)
         near = near[(near >= overlap.start) & (near < overlap.stop)]
         if len(near) < _FEWEST_SAMPLES:
@@ -166,7 +172,7 @@ class _Pair(NamedTuple):
             theirs = _nearest(self.dense.signal, places)
             if line.jitter:
                 theirs = _most_alike(mine - bias, self.dense.signal, places)
-            kept = _agreeing(mine - bias, theirs, near - numbers[0])
+            kept = _agreeing(mine, theirs, bias, near - numbers[0])
             shared = range(numbers[0] + kept.start, numbers[0] + kept.stop)
             if len(shared) < _FEWEST_SAMPLES:
                 return None
@@ -174,10 +180,9 @@ class _Pair(NamedTuple):
             # Where the videos part, the last sample may already belong to other footage.
             sure = slice(kept.start + (kept.start > 0), kept.stop - (kept.stop < len(numbers)))
             found = margin(mine[sure], theirs[sure], rounding[sure], step)
-            open_ended = (
-                overlap.start < shared.start == numbers[0] or overlap.stop > shared.stop > numbers[-1]
-            )
-            if found < _HOPELESS_MARGIN or not open_ended:
+            unseen_before = numbers[0] > overlap.start and kept.start < reach // 2
+            unseen_after = numbers[-1] + 1 < overlap.stop and len(numbers) - kept.stop < reach // 2
+            if found < _HOPELESS_MARGIN or not (unseen_before or unseen_after):
                 break
             reach *= 8
         seconds = self._seconds(line, shared)
@@ -228,14 +233,23 @@ def _most_alike(wanted: Signal, signal: Signal, places: NDArray[np.floating]) ->
     return np.where((energy(wanted - before) < energy(wanted - after))[:, None], before, after)
 
 
-def _agreeing(mine: Signal, theirs: Signal, near: Numbers) -> slice:
-    """Returns the run of samples around those `near` in which the pictures mostly agree."""
-    residual = energy(mine - theirs)
+def _agreeing(mine: Signal, theirs: Signal, bias: Signal, near: Numbers) -> slice:
+    """Returns the run of samples in which the pictures mostly agree, around those that are `near`.
+
+    `bias` is the mean difference in the near samples. It fades as the picture changes.
+    """
+    residual = energy(mine - theirs - bias)
     change = np.minimum(energy(mine[1:] - mine[:-1]), energy(theirs[1:] - theirs[:-1]))
-    usual = np.sort(residual[near])[len(near) // 2]
+    usual = np.sort(residual[near])[len(near) // 2] + energy(bias) / 2
     tolerance = 36 + 4 * usual + 0.02 * energy(theirs) + 0.2 * np.append(change[0], change)
-    sums = np.append(0, np.clip(1 - residual / tolerance, -2, 0.5).cumsum())
-    middle = near[len(near) // 2]
-    start, stop = int(sums[: middle + 1].argmin()), int(middle + 1 + sums[middle + 1 :].argmax())
-    # A codec's first and last frames are often its worst.
-    return slice(0 if start <= 2 else start, len(mine) if stop >= len(mine) - 2 else stop)
+    scores = np.clip((1 - residual / tolerance) / 2, -1, 0.25)
+    middle = int(near[len(near) // 2])
+    return slice(middle - _run_length(scores[:middle][::-1]), middle + _run_length(scores[middle:]))
+
+
+def _run_length(scores: NDArray[np.floating]) -> int:
+    """Returns how many scores give the highest sum, looking no further than the first long disagreement."""
+    sums = np.append(0, scores.cumsum())
+    parted = np.maximum.accumulate(sums) - sums > _LONGEST_DISAGREEMENT
+    length = int(sums[: parted.argmax() or None].argmax())
+    return len(scores) if length >= len(scores) - 2 else length  # a codec's ends are often its worst frames

@@ -14,8 +14,8 @@ RATE_TOLERANCE = 0.16
 """Windows of the same footage still hash alike if one is this much longer, as a logarithm."""
 
 _BINS = 8
-# The short window finds short clips; the long one finds slow motion under a codec's noise.
-_SECONDS = (0.8, 3.2)
+# The short window finds short clips; the others find slow motion under a codec's noise, and low frame rates.
+_SECONDS = (0.8, 3.2, 12.8)
 # How much faster than life the clock of numbered frames may run: 30 fps over the rate they were taken at.
 _SPEEDS = (0.5, 0.6, 1, 1.22, 1.5, 2, 2.45, 3, 3.7, 5, 6.1)
 _STRIDES = np.array([1, 2, 3, 4, 5, 6, 10])
@@ -89,6 +89,8 @@ def _layout(fingerprint: Fingerprint, probing: bool) -> tuple[NDArray[np.float64
     for speed in _SPEEDS if probing and not fingerprint.timed else (1,):
         for seconds in _SECONDS:
             length = seconds / speed / fingerprint.step
+            if seconds == _SECONDS[-1] and length < 3.5:  # a time-lapse
+                length = _BINS
             if 3.5 <= length <= samples:
                 stride = max(length / 16, 1) if probing else length / 4
                 count = int((samples - length) / stride) + 1

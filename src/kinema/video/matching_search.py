@@ -79,6 +79,7 @@ def _look_up(tables: list[tuple[Hashes, NDArray[np.uint32]]], probes: Hashes) ->
 
 
 def _neighbours(keys: Hashes, probes: Hashes) -> Iterator[tuple[NDArray, NDArray, NDArray]]:
+    """Walks outwards from each probe's place, and yields the probes, places and distances that are near."""
     order = np.argsort(probes)  # sorted probes read the keys in one sweep
     start = np.searchsorted(keys, probes[order])
     for direction in (1, -1):
