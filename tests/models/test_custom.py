@@ -15,6 +15,7 @@ from kinema import models
 from kinema.models import build, register_model
 from kinema.runtime import Runtime
 from kinema.training.batches import Batch
+from kinema.training.optimiser import make_optimiser
 from kinema.training.start import starting_model
 from kinema.training.step import TrainStep
 from kinema.workflows.configure import run_settings
@@ -101,10 +102,13 @@ def test_a_supplied_module_is_trained_in_place_and_filled_again(checkpointing):
         torch.testing.assert_close(other.state_dict(), module.state_dict(), atol=0, rtol=0)
 
 
-def test_a_module_with_tied_weights_can_be_saved():
+def test_a_module_with_tied_weights_is_saved_and_steps_each_once():
     module = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
     module[1].weight = module[0].weight
-    stored = load(save(build(run_settings({"model": module}), 2, module).state_dict()))
+    settings = run_settings({"model": module})
+    model = build(settings, 2, module)
+    assert sum(len(group["params"]) for group in make_optimiser(model, settings).param_groups) == 3
+    stored = load(save(model.state_dict()))
     torch.testing.assert_close(stored, dict(module.state_dict()))
 
 

@@ -15,11 +15,12 @@ from kinema.models.base import VideoModel
 
 def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimizer:
     in_head = {id(parameter) for parameter in model.head_parameters()}
-    groups = defaultdict(list)
+    groups, seen = defaultdict(list), set()
     for path, module in model.named_modules():
         in_norm = isinstance(module, _BatchNorm | nn.LayerNorm)
         for name, parameter in module.named_parameters(recurse=False):
-            if parameter.requires_grad:
+            if parameter.requires_grad and id(parameter) not in seen:  # a tied weight is stepped once
+                seen.add(id(parameter))
                 rate = settings.head_lr if id(parameter) in in_head else 1.0
                 rate *= settings.bias_lr if name == "bias" and not in_norm else 1.0
                 rate *= settings.deformer_lr if path.startswith("deformers.") else 1.0
