@@ -33,7 +33,7 @@ def margin(one: Signal, other: Signal, rounding: NDArray[np.floating], step: flo
     `rounding` is the variance that storing added to each sample's difference, and `step` is in real seconds.
     """
     common, difference = (one + other) / 2, one - other
-    moments = _moments(common, difference, step)
+    moments = _moments(common, difference, rounding, step)
     if moments < _FEWEST_MOMENTS:
         return NO_EVIDENCE
     # Motion is measured within blocks of a few seconds, and coarsely rounded samples count for less.
@@ -75,7 +75,7 @@ def _block_means(values: Signal, weights: NDArray[np.floating], blocks: NDArray[
     return means[blocks]
 
 
-def _moments(common: Signal, difference: Signal, step: float) -> float:
+def _moments(common: Signal, difference: Signal, rounding: NDArray[np.floating], step: float) -> float:
     """Counts the moments at which both signals change in the same way.
 
     A change must last, because a codec's key frames and a clock in the picture make lone steps. A large step
@@ -83,8 +83,10 @@ def _moments(common: Signal, difference: Signal, step: float) -> float:
     """
     lag = max(1, min(round(_MOMENT_SECONDS / step), (len(common) - 1) // 3))
     shared, apart = (energy(signal[lag:] - signal[:-lag]) for signal in (common, difference))
-    moving = shared > apart + _LEAST_MOTION**2
+    moving = shared > apart + rounding[lag:] + rounding[:-lag] + _LEAST_MOTION**2
     lasting = moving[lag:] & moving[:-lag]
+    # After a large step a codec goes on refining the picture, which is no motion.
+    lasting &= np.minimum(shared[lag:], shared[:-lag]) > np.maximum(shared[lag:], shared[:-lag]) / 100
     counted = np.where(moving & (shared > _LARGE_STEP**2), _WORTH_OF_A_STEP, 0)
     counted[lag:][lasting] = counted[:-lag][lasting] = 1
     by_chance = 0.02 * np.count_nonzero(apart > _LEAST_MOTION**2)
