@@ -22,7 +22,7 @@ _STRIDES = np.array([2, 3, 4, 5, 6, 8, 10])
 _CAMERA_FPS = np.array([24000 / 1001, 24, 25, 30000 / 1001, 30, 50, 60000 / 1001, 60])
 _EXTRACTION_FPS = np.concatenate([_CAMERA_FPS, _CAMERA_FPS / 5, [1, 2, 3, 4, 8, 15, 20]])
 # Each liberty in lining two videos up also helps unrelated ones, and is taken off the margin.
-_COST_OF_RATE, _COST_OF_JITTER, _COST_OF_PARTIAL_OVERLAP, _COST_OF_CUT = 0.15, 0.35, 0.25, 0.05
+_COST_OF_RATE, _COST_OF_JITTER, _COST_OF_PARTIAL_OVERLAP, _COST_OF_CUT = 0.15, 0.35, 0.35, 0.05
 _HOPELESS_ERROR, _HOPELESS_MARGIN = 0.5, -0.4
 _LONGEST_DISAGREEMENT = 10  # in samples
 
