@@ -177,7 +177,7 @@ def engine(model: str) -> dict[str, Any]:
 
     recognizer = kinema.load(model)
     clips = random_clips(recognizer.metadata, 2)
-    return {"infer_s_per_clip": median_seconds(lambda: recognizer.scorer.engine(clips), 7) / 2}
+    return {"infer_s_per_clip": median_seconds(lambda: recognizer.predictor.engine(clips), 7) / 2}
 
 
 if __name__ == "__main__":

@@ -31,6 +31,7 @@ from kinema.inference.segments import Segment
 from kinema.models.base import VideoModel
 from kinema.report.results import Explained, Exported, Prepared
 from kinema.training.loop import Callback
+from kinema.training.state import EpochMetrics
 from kinema.workflows.recognizer import Timeline, VideoLike
 """
 

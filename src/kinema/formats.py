@@ -38,11 +38,13 @@ def _from_format_1(document: Document) -> Document:
     if "clip" in document:
         hashes = {"trained": document.pop("trained", []), "leaked": document.pop("leaked", [])}
         return document | {
+            "clip": _with_derived_settings(document["clip"]),
             "covers_long_clips": _is_default_recipe(document["clip"]),
             "footage": {"clip_hashes": hashes},
         }
     if "settings" in document:
         return document | {
+            "settings": _with_derived_settings(document["settings"]),
             "covers_long_clips": _is_default_recipe(document["settings"]),
             "repeats_long_clips": False,  # else an epoch would no longer have the steps that it began with
             "inherited_footage": {"clip_hashes": {"trained": [], "leaked": document.pop("seen", [])}},
@@ -53,6 +55,15 @@ def _from_format_1(document: Document) -> Document:
     if "finished" in document:
         return document | {"fold": None}
     return document
+
+
+def _with_derived_settings(settings: Document) -> Document:
+    """Format 1 left to the model's name what its spec now says."""
+    has_class_token = settings["model"].startswith(("mvitv2", "geodeformer")) and settings["head"] != "mean"
+    return settings | {
+        "segment": 5 if settings["model"] == "tdn_r50" else 1,
+        "scores_frames": not has_class_token,
+    }
 
 
 def _is_default_recipe(settings: Document) -> bool:

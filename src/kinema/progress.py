@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 from importlib.util import find_spec
 from typing import TypeVar
@@ -17,6 +18,7 @@ from typing import TypeVar
 Item = TypeVar("Item")
 LOGGER_NAME = "kinema"
 SECONDS_BETWEEN_LINES = 20
+_is_silenced = ContextVar("is_silenced", default=False)
 
 
 def printable(text: str) -> str:
@@ -47,7 +49,11 @@ class _Log(logging.Logger):
         return logging.INFO if logging.root.level == logging.WARNING else logging.root.level
 
     def isEnabledFor(self, level: int) -> bool:
-        is_off = logging.getLogger(self.name).disabled or level <= logging.root.manager.disable
+        is_off = (
+            _is_silenced.get()
+            or logging.getLogger(self.name).disabled
+            or level <= logging.root.manager.disable
+        )
         return not is_off and level >= self.getEffectiveLevel()
 
     def handle(self, record: logging.LogRecord) -> None:
@@ -64,14 +70,24 @@ log = _Log(LOGGER_NAME)
 _bar_is_showing = False
 
 
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Keeps this thread's notes and progress back within the block."""
+    token = _is_silenced.set(True)
+    try:
+        yield
+    finally:
+        _is_silenced.reset(token)
+
+
 def logs_to_terminal() -> bool:
     """Tells whether the lines go straight to a terminal, and not to a pipe or the program's own handlers."""
     logger = logging.getLogger(LOGGER_NAME)
     return sys.stderr.isatty() and (stderr_handler in logger.handlers or not logger.hasHandlers())
 
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{share:.1%}"
+def percent(fraction: float | None) -> str:
+    return "-" if fraction is None else f"{fraction:.1%}"
 
 
 def clock(seconds: float) -> str:

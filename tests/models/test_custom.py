@@ -12,6 +12,7 @@ from torch import nn
 
 import kinema
 from kinema import models
+from kinema.config.resolved import InitSettings, StepSettings
 from kinema.models import build, register_model
 from kinema.runtime import Runtime
 from kinema.training.batches import Batch
@@ -76,9 +77,9 @@ def test_a_run_of_an_unregistered_model_says_what_is_missing(tiny_run, clips, tm
 
 def test_fine_tuning_finds_the_modules_classifier(tiny_run):
     stored, settings = load_file(tiny_run / "model.safetensors"), run_settings({"init": tiny_run})
-    reordered = starting_model(settings, ["right", "grow", "left"]).state_dict()
+    reordered = starting_model(InitSettings.of(settings), ["right", "grow", "left"]).state_dict()
     assert torch.equal(reordered["classifier.weight"], stored["classifier.weight"][[2, 0, 1]])
-    fewer = starting_model(settings, ["a", "b"]).state_dict()
+    fewer = starting_model(InitSettings.of(settings), ["a", "b"]).state_dict()
     assert torch.equal(fewer["conv.weight"], stored["conv.weight"]) and len(fewer["classifier.weight"]) == 2
 
 
@@ -89,13 +90,21 @@ def test_a_supplied_module_is_trained_in_place_and_filled_again(checkpointing):
     settings = run_settings({"model": module, "frames": 4, "size": 32, "checkpointing": checkpointing})
     assert (settings.model, settings.init, settings.input) == ("TinyNet", "none", "rgb")
     runtime = Runtime(torch.device("cpu"), "fp32", threads=1, workers=0)
-    step = TrainStep(starting_model(settings, ["a", "b"], module=module), settings, runtime)
+    step = TrainStep(
+        starting_model(InitSettings.of(settings), ["a", "b"], module=module),
+        StepSettings.of(settings),
+        runtime,
+    )
     clips = torch.randint(256, (2, 4, 32, 32, 3), dtype=torch.uint8).movedim(-1, 2)
     step(Batch(clips, torch.eye(2), torch.ones(2), slice(0, 2), {}), 0, 0.01)
     assert not torch.equal(module.conv.weight, before) and module.norm.num_batches_tracked == 1
 
     resumed = TinyNet(2)
-    TrainStep(starting_model(settings, ["a", "b"], module=resumed), settings, runtime).restore(step.tensors())
+    TrainStep(
+        starting_model(InitSettings.of(settings), ["a", "b"], module=resumed),
+        StepSettings.of(settings),
+        runtime,
+    ).restore(step.tensors())
     register_model("TinyNet", TinyNet)
     kinema.load_weights(rebuilt := build(settings, 2), step.model.state_dict())
     for other in (resumed, rebuilt):
@@ -122,12 +131,12 @@ def test_a_supplied_kinema_model_brings_its_own_settings():
     model = kinema.create_model("geodeformer_xs", 3, frames=4, size=32, deformer={"after": 1})
     settings = run_settings({"model": model})
     assert (settings.model, settings.deformer.after, settings.size) == ("geodeformer_xs", (1,), 32)
-    assert starting_model(settings, ["a", "b", "c"], module=model) is model
+    assert starting_model(InitSettings.of(settings), ["a", "b", "c"], module=model) is model
     assert run_settings({"model": nn.Sequential(model)}).mean == (0.45, 0.45, 0.45)
     with pytest.raises(kinema.KinemaError, match="size: the module was built with 32"):
         run_settings({"model": model, "size": 64})
     with pytest.raises(kinema.KinemaError, match="has 3 classes, but 2"):
-        starting_model(settings, ["a", "b"], module=model)
+        starting_model(InitSettings.of(settings), ["a", "b"], module=model)
 
 
 def test_logits_may_come_in_an_object_but_not_in_another_shape():

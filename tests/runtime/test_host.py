@@ -13,12 +13,12 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+import kinema
 from kinema import allocator
 from kinema.cli.process import text_output
 from kinema.config.machine import MachineSettings
 from kinema.progress import log
 from kinema.runtime import Runtime
-from kinema.workflows.train import run_training
 from support import KINEMA
 
 SMALL = {"model": "mvitv2_xs", "size": 32, "frames": 4, "batch_size": 4, "precision": "fp32", "device": "cpu"}
@@ -114,9 +114,7 @@ def test_threads_that_draw_take_turns_and_get_their_own_numbers():
 
 def test_two_trainings_in_threads_give_what_they_give_alone(clips, tmp_path):
     def weights(name, seed):
-        run_training(
-            clips, tmp_path / name, SMALL | {"epochs": 1, "dropout": 0.5, "seed": seed, "threads": 1}
-        )
+        kinema.train(clips, tmp_path / name, **SMALL, epochs=1, dropout=0.5, seed=seed, threads=1)
         return load_file(tmp_path / name / "model.safetensors")
 
     with ThreadPoolExecutor(2) as pool:

@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load_file
 
 import kinema
+from kinema.config.resolved import BatchSettings
 from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
 from kinema.models import BUILT_IN
@@ -250,7 +251,9 @@ def batches(clips, cache=None, lopsided=False, **values):
     dataset = read_dataset(clips, settings)
     samples = dataset.of("train")[5 * lopsided :] + dataset.of("val")[-1:] * lopsided
     reader = ClipReader(settings, cache)
-    source = TrainingBatches(samples, dataset.classes, reader, settings, Runtime.choose(settings))
+    source = TrainingBatches(
+        samples, dataset.classes, reader, BatchSettings.of(settings), Runtime.choose(settings)
+    )
     return [batch for epoch in range(20 if lopsided else 2) for batch in source.epoch(epoch)]
 
 

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from kinema.config.resolved import InitSettings, StepSettings
 from kinema.models import BUILT_IN
 from kinema.runtime import Runtime
 from kinema.training.batches import Batch
@@ -65,7 +66,9 @@ class NoTensorsFromLists(TorchFunctionMode):
 def step_and_batch(runtime, **given):
     small = {"init": "none", "frames": 2, "size": 32, "batch_size": 2, "epochs": 1, "compile": "off"}
     settings = run_settings(small | given)
-    step = TrainStep(starting_model(settings, ["a", "b"]), settings, runtime)
+    step = TrainStep(
+        starting_model(InitSettings.of(settings), ["a", "b"]), StepSettings.of(settings), runtime
+    )
     clips = torch.randint(256, (2, 2 * settings.segment, 3, 32, 32), dtype=torch.uint8)
     tensors = (tensor.to(runtime.device) for tensor in (clips, torch.eye(2), torch.ones(2)))
     return step, Batch(*tensors, slice(0, 2), {})

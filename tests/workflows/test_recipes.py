@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from kinema.config import recipes
+from kinema.config.resolved import InitSettings
 from kinema.errors import KinemaError
 from kinema.models import spec_of
 from kinema.workflows.arms import SHIPPED, read_arms
@@ -88,7 +89,9 @@ def test_shipped_arms_are_valid_and_all_differ(name):
     resolved = [recipes.resolve(arms.common | own, spec_of) for own in arms.settings.values()]
     assert len({settings.model_dump_json() for settings in resolved}) == len(resolved) > 1
     with torch.device("meta"):
-        assert all(starting_model(settings, ["a", "b"], weights=False) for settings in resolved)
+        assert all(
+            starting_model(InitSettings.of(settings), ["a", "b"], weights=False) for settings in resolved
+        )
 
 
 def test_compare_pairs_arms_reuses_runs_and_says_when_it_cannot_tell(clips, tmp_path):

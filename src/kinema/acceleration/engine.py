@@ -50,11 +50,13 @@ class TorchEngine:
             return Outputs(*(output.float().cpu().numpy() for output in outputs))
 
 
-def load_engine(path: Path, runtime: Runtime) -> tuple[TorchEngine, ModelMetadata]:
-    """Builds the model that a weights file describes, and leaves the caller's random stream as it was."""
+def load_engine(
+    path: Path, runtime: Runtime, module: nn.Module | None = None
+) -> tuple[TorchEngine, ModelMetadata]:
+    """Builds the model that a weights file describes, or fills the user's own `module` from it."""
     weights, document = read_tensors(path)
     metadata = ModelMetadata.from_document(document, path)
     with randomness.reserved(), WithoutRandomStart():
-        model = build(metadata.clip, len(metadata.classes))
+        model = build(metadata.clip, len(metadata.classes), module)
     load_weights(model, weights, origin=str(path))
     return TorchEngine(model.eval(), metadata, runtime), metadata

@@ -10,8 +10,7 @@ from kinema.annotations.headings import TIME_ROLES, Heading, meaning, words_in
 from kinema.annotations.times import rough_seconds
 from kinema.config.data import ColumnSettings
 from kinema.errors import UsageError, some
-from kinema.video.names import is_video_name
-from kinema.video.tiff import is_tiff_name
+from kinema.suffixes import is_tiff_name, is_video_name
 
 ROLES = ("video", "label", "split", "group", *TIME_ROLES)
 _MOST_ROWS_SAMPLED = 1000

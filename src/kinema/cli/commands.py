@@ -173,7 +173,6 @@ def compare_command(vary: list[str], as_json: bool, settings: Given, **arguments
 def import_command(as_json: bool, settings: Given, **arguments: Any) -> None:
     from kinema.workflows.importing import import_checkpoint
 
-    arguments.pop("overwrite")
     recognizer = import_checkpoint(**arguments, **settings)
     document = {"run": str(recognizer.file.parent), "classes": len(recognizer.classes)}
     document |= recognizer.metadata.clip.flat()

@@ -1,9 +1,9 @@
 """Settings that say how a video becomes the clips that a model sees."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from kinema.config.base import Group, Listed, about
 from kinema.config.model import ModelSettings
@@ -62,12 +62,3 @@ class ClipSettings(InputSettings, ModelSettings):
 
     segment: int = about(1, "consecutive frames that stand for each of `frames`", ge=1, le=64)
     scores_frames: bool = about(True, "whether frames have logits of their own")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _complete_format_1(cls, values: Any) -> Any:
-        """Format 1 did not store the derived settings. These are their values for its models."""
-        if not isinstance(values, dict) or not isinstance(model := values.get("model"), str):
-            return values
-        has_token = model.startswith(("mvitv2", "geodeformer")) and values.get("head") != "mean"
-        return {"segment": 5 if model == "tdn_r50" else 1, "scores_frames": not has_token} | values

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from pydantic.fields import FieldInfo
 
 from kinema.config.base import Group, PathText
+from kinema.config.clip import DERIVED_SETTINGS
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -24,7 +25,7 @@ def takes_settings(*groups: type[Group], without: Collection[str] = ()) -> Calla
     def describe(function: Function) -> Function:
         signature = inspect.signature(function)
         own = [one for one in signature.parameters.values() if one.kind != inspect.Parameter.VAR_KEYWORD]
-        taken, lines = {*signature.parameters, *without}, []
+        taken, lines = {*signature.parameters, *without, *DERIVED_SETTINGS}, []
         for name, annotation, description in (keyword for group in groups for keyword in keywords(group)):
             if name not in taken:
                 taken.add(name)

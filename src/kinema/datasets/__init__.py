@@ -20,7 +20,7 @@ from kinema.datasets.sample import Dataset, Sample
 from kinema.datasets.tables import dataset_from_rows, read_table
 from kinema.errors import KinemaError, UsageError, some, unknown
 from kinema.names import class_key
-from kinema.video.names import is_video_name
+from kinema.suffixes import is_video_name
 
 __all__ = ["Dataset", "Sample", "read_dataset"]
 _WITH_FOLDS = "UCF101", "HMDB51"

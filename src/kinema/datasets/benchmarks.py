@@ -17,7 +17,8 @@ from kinema.datasets.sample import Dataset, Sample
 from kinema.errors import KinemaError, first_line, some
 from kinema.files import read_json
 from kinema.names import class_key
-from kinema.video.names import is_video_name, listing, stem
+from kinema.suffixes import is_video_name, stem
+from kinema.video.names import listing
 
 _ANNOTATION_SUFFIXES = (".txt", ".csv", ".json")
 _MOST_FOLDERS_SEARCHED = 12

@@ -10,7 +10,8 @@ from kinema.annotations.cells import visible
 from kinema.annotations.columns import names_a_video
 from kinema.errors import some
 from kinema.progress import log
-from kinema.video.names import listing, stem
+from kinema.suffixes import stem
+from kinema.video.names import listing
 
 
 def resolved(root: str, name: str) -> str:

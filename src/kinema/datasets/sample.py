@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from kinema.files import csv_text
-from kinema.names import class_key as class_key
 
 
 class Sample(NamedTuple):

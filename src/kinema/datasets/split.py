@@ -10,7 +10,7 @@ from kinema.config.data import DataSettings
 from kinema.datasets.audit import Audit
 from kinema.datasets.sample import Sample
 from kinema.errors import UsageError
-from kinema.video.names import stem
+from kinema.suffixes import stem
 
 
 def with_val(audit: Audit, settings: DataSettings) -> list[Sample]:

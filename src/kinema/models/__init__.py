@@ -1,11 +1,13 @@
 """The registry of models. To add a family, write its file and list its `SPECS` in `BUILT_IN`."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from torch import nn
 
 from kinema.config.clip import ClipSettings
+from kinema.config.keywords import takes_settings
 from kinema.config.model import BACKBONE_MODEL, ModelSettings
 from kinema.config.settings import Settings
 from kinema.errors import KinemaError, UsageError, unknown
@@ -14,6 +16,7 @@ from kinema.models.base import StagedModel, VideoModel
 from kinema.models.custom import Builder, as_video_model, custom_spec
 from kinema.models.spec import ModelSpec
 from kinema.models.weights import copy_weights
+from kinema.runtime import randomness
 
 BUILT_IN = {
     spec.name: spec
@@ -49,6 +52,15 @@ def model_specs() -> list[ModelSpec]:
     return list(_registry.values())
 
 
+def registered_specs() -> list[ModelSpec]:
+    """Returns the user's own specs, which a process that Kinema starts needs too."""
+    return [spec for name, spec in _registry.items() if name not in BUILT_IN]
+
+
+def add_specs(specs: Iterable[ModelSpec]) -> None:
+    _registry.update((spec.name, spec) for spec in specs)
+
+
 def spec_of(name: str) -> ModelSpec:
     """Returns the spec for a name that a user has typed."""
     if name not in _registry:
@@ -61,7 +73,7 @@ def stored_spec(name: str) -> ModelSpec:
     if name not in _registry:
         raise KinemaError(
             f"this run's model, {name!r}, is not built in, and a run holds no code; in Python, "
-            f"call kinema.register_model({name!r}, builder) first, or pass the module as model="
+            f"call kinema.register_model({name!r}, builder) first, or give kinema.load the module as module="
         )
     return _registry[name]
 
@@ -73,20 +85,24 @@ def module_spec(module: nn.Module) -> ModelSpec:
     return custom_spec(type(module).__name__, lambda num_classes: module, {})
 
 
+@takes_settings(ModelSettings, without=("model",))
 def create_model(
-    name: str, num_classes: int = 400, *, pretrained: bool = False, **options: Any
+    name: str, num_classes: int = 400, *, pretrained: bool = False, seed: int | None = None, **options: Any
 ) -> VideoModel:
     """Builds a model with its published defaults.
 
-    `options` are the command's model settings: frames, size, backbone, head, dropout, drop_path, and
-    deformer as a dict. With `pretrained` it gets its pretrained weights. The classifier is new,
-    except that MViTv2 and GeoDeformer with 400 classes keep Kinetics-400's.
+    With `pretrained` it gets its pretrained weights. The classifier is new, except that MViTv2 and
+    GeoDeformer with 400 classes keep Kinetics-400's. New weights are drawn from `seed`, or else from the
+    state of torch's random stream, which is not advanced.
     """
     spec = spec_of(name)
     settings = spec.settings(spec.published_settings() | ModelSettings.dotted(options))
-    model = build(settings, num_classes)
-    if pretrained:
-        load_pretrained(model, spec, head=True)
+    with randomness.reserved():
+        if seed is not None:
+            randomness.seed(seed)
+        model = build(settings, num_classes)
+        if pretrained:
+            load_pretrained(model, spec, head=True)
     return model
 
 

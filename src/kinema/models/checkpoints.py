@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor
 
 from kinema.errors import KinemaError, first_line
+from kinema.runs.tensors import read_tensors
 
 _WRAPPERS = ("state_dict", "model_state", "model", "model_state_dict")
 _PREFIXES = ("module.", "_orig_mod.")
@@ -49,14 +48,13 @@ def read_checkpoint(path: Path) -> dict[str, Tensor]:
         raise KinemaError(f"{path}: no such file")
     try:
         if path.suffix == ".safetensors":
-            return unwrapped(load_file(path), path)
+            return unwrapped(read_tensors(path)[0], path)  # which checks a file of Kinema's own
         with torch.serialization.safe_globals(list(_inert_stand_ins())), warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return unwrapped(torch.load(path, map_location="cpu", weights_only=True), path)
     except (
         pickle.UnpicklingError,
         RuntimeError,
-        SafetensorError,
         EOFError,
         ValueError,
         LookupError,

@@ -88,6 +88,6 @@ def _downloading(name: str) -> Iterator[None]:
         yield
     except Exception as error:  # each client has errors of its own
         raise KinemaError(
-            f"cannot download the pretrained start {name} ({first_line(error)}); connect to the network, "
+            f"cannot download the pretrained weights {name} ({first_line(error)}); connect to the network, "
             "give a file with --init FILE, or start from random weights with --init none"
         ) from None

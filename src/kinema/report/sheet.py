@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from kinema.augment.normalise import Normalise
-from kinema.config.settings import Settings
+from kinema.config.clip import ClipSettings
+from kinema.config.training import AugmentSettings
 from kinema.datasets import Dataset, Sample
 from kinema.errors import UnreadableVideo
 from kinema.preprocess.reader import ClipReader
@@ -16,11 +17,14 @@ from kinema.training.clips import training_clips
 _MOST_CLIPS = 60
 
 
-def write_sheet(path: Path, dataset: Dataset, samples: list[Sample], settings: Settings) -> None:
+def write_sheet(
+    path: Path, dataset: Dataset, samples: list[Sample], settings: ClipSettings, augment: AugmentSettings
+) -> None:
+    """Writes a few clips of each class, as they are scored and as one training draw."""
     by_class = defaultdict(list)
     for sample in samples:
         by_class[", ".join(sample.labels)].append(sample)
-    reader, normalise, rng = ClipReader(settings), Normalise(settings), np.random.default_rng(settings.seed)
+    reader, normalise, rng = ClipReader(settings), Normalise(settings), np.random.default_rng(0)
     each = max(1, min(3, _MOST_CLIPS // max(1, len(by_class))))
     clips = []
     for label, members in list(by_class.items())[:_MOST_CLIPS]:
@@ -28,7 +32,7 @@ def write_sheet(path: Path, dataset: Dataset, samples: list[Sample], settings: S
             try:
                 scored, trained = (
                     reader.centre_view(sample),
-                    training_clips(reader, sample, settings.augment, rng)[0],
+                    training_clips(reader, sample, augment, rng)[0],
                 )
             except UnreadableVideo:
                 continue

@@ -55,4 +55,4 @@ def read_tensors(path: Path, *, header_only: bool = False) -> tuple[dict[str, "T
             wanted = [] if header_only else [name for name in names if name != OVERFLOW]
             return {name: file.get_tensor(name) for name in wanted}, document
     except (SafetensorError, OSError, json.JSONDecodeError) as error:
-        raise KinemaError(f"{path}: not a Kinema model, or a damaged one ({first_line(error)})") from None
+        raise KinemaError(f"{path}: not a safetensors file, or a damaged one ({first_line(error)})") from None

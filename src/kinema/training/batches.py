@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kinema.config.settings import Settings
+from kinema.config.resolved import BatchSettings
 from kinema.datasets import Sample
 from kinema.errors import UnreadableVideo, UsageError, unknown
 from kinema.names import class_key
@@ -21,7 +21,7 @@ _ORDER, _CLIP = 0, 1  # keep the random streams apart
 
 
 class Batch(NamedTuple):
-    """One process's share of a step."""
+    """This is one process's shard of a step's batch."""
 
     clips: Tensor
     targets: Tensor
@@ -50,7 +50,7 @@ class TrainingBatches:
         samples: Sequence[Sample],
         classes: Sequence[str],
         reader: ClipReader,
-        settings: Settings,
+        settings: BatchSettings,
         runtime: Runtime,
         pieces: Sequence[int] | None = None,
     ) -> None:
@@ -82,7 +82,7 @@ class TrainingBatches:
         )
 
     def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
-        order, size, share = self._order(epoch), self.settings.batch_size, self._stop - self._first
+        order, size, shard = self._order(epoch), self.settings.batch_size, self._stop - self._first
         places = (
             step * size + row
             for step in range(first_step, self.steps)
@@ -92,8 +92,8 @@ class TrainingBatches:
         def read(place: int) -> _Item | tuple[str, str]:
             return self._item(order[place], np.random.default_rng([self.settings.seed, _CLIP, epoch, place]))
 
-        items = self.runtime.map(read, places, share)
-        while outcomes := list(islice(items, share)):
+        items = self.runtime.map(read, places, shard)
+        while outcomes := list(islice(items, shard)):
             yield self._batch(outcomes)
 
     def _order(self, epoch: int) -> np.ndarray:
@@ -108,7 +108,7 @@ class TrainingBatches:
         sample, settings = self.samples[number], self.settings
         try:
             clips = training_clips(
-                self.reader, sample, settings.augment, rng, settings.epochs or 1, int(self._pieces[number])
+                self.reader, sample, settings.augment, rng, settings.epochs, int(self._pieces[number])
             )
         except UnreadableVideo as error:
             return sample.name, error.reason
@@ -121,12 +121,13 @@ class TrainingBatches:
         return _Item(clips, labels, self._weights[number])
 
     def _batch(self, outcomes: list[_Item | tuple[str, str]]) -> Batch:
-        settings, repeats = self.settings, self.settings.augment.repeats
+        repeats = self.settings.augment.repeats
         # An unreadable video's place counts for nothing. A neighbour's pixels fill it, since black
         # would disturb batch norm and mixing.
         filler = next((item for item in outcomes if isinstance(item, _Item)), None)
         if filler is None:
-            shape = settings.frames * settings.segment, 3, settings.size, settings.size
+            clip = self.reader.settings
+            shape = clip.frames * clip.segment, 3, clip.size, clip.size
             filler = _Item([torch.zeros(shape, dtype=torch.uint8)] * repeats, [[0]] * repeats, 0)
         items = [item if isinstance(item, _Item) else filler._replace(weight=0) for item in outcomes]
         targets = np.zeros((len(items) * repeats, len(self.classes)), np.float32)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from kinema.config.resolved import LoopSettings
 from kinema.datasets.selection import stop_if_too_many
 from kinema.errors import KinemaError
 from kinema.training.batches import TrainingBatches
@@ -29,11 +30,15 @@ class Loop:
     """Trains a model. With a checkpoint it goes on from there, and saves there as it goes and on Ctrl-C."""
 
     def __init__(
-        self, train_step: TrainStep, batches: TrainingBatches, checkpoint: Checkpoint | None = None
+        self,
+        train_step: TrainStep,
+        batches: TrainingBatches,
+        settings: LoopSettings,
+        checkpoint: Checkpoint | None = None,
     ) -> None:
         self.train_step, self.batches, self.checkpoint = train_step, batches, checkpoint
-        self.model, self.settings, self.runtime = train_step.model, train_step.settings, train_step.runtime
-        self.epochs = self.settings.epochs or 1
+        self.model, self.settings, self.runtime = train_step.model, settings, train_step.runtime
+        self.epochs = settings.rates.epochs
         self.steps = self.epochs * batches.steps
         self.state, self._best = TrainState(), dict[str, Tensor]()
         self._sums = torch.zeros(4, device=self.runtime.device)
@@ -46,7 +51,7 @@ class Loop:
 
     @property
     def step(self) -> int:
-        return self.state.samples // self.settings.batch_size
+        return self.state.samples // self.batches.settings.batch_size
 
     def fit(
         self,
@@ -78,10 +83,10 @@ class Loop:
         for batch in self.batches.epoch(epoch, self.step - epoch * self.batches.steps):
             self.state.waited += time.monotonic() - clock
             self._sums += self.train_step(
-                batch, self.step, learning_rate(self.settings, self.step, self.steps)
+                batch, self.step, learning_rate(self.settings.rates, self.step, self.steps)
             )
             self._unreadable |= batch.unreadable
-            self.state.samples += self.settings.batch_size
+            self.state.samples += self.batches.settings.batch_size
             if self.step % _STEPS_BETWEEN_CHECKS == 0:
                 self._sync_metrics()
             self.state.seconds += time.monotonic() - clock
@@ -120,7 +125,7 @@ class Loop:
         metrics = {
             "epoch": epoch,
             "step": self.step,
-            "lr": learning_rate(self.settings, self.step - 1, self.steps),
+            "lr": learning_rate(self.settings.rates, self.step - 1, self.steps),
             "train_loss": loss / clips,
             "train_top1": right / clips,
             "train_frame_accuracy": right_frames / clips if self.model.scores_frames else None,
@@ -173,7 +178,7 @@ class Loop:
                 islice(batches, min(self.settings.precise_bn, self.step) if norms else 0)
             ):
                 pieces = self.train_step.normalise(batch.clips).tensor_split(
-                    min(self.settings.accumulate, len(batch.clips))
+                    min(self.train_step.settings.accumulate, len(batch.clips))
                 )
                 for number, piece in enumerate(pieces):
                     for norm in norms:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from kinema.config.settings import Settings
+from kinema.config.resolved import LossSettings
 
 
 def smoothed_cross_entropy(
@@ -23,7 +23,7 @@ def smoothed_cross_entropy(
     )
 
 
-def clip_losses(logits: Tensor, targets: Tensor, settings: Settings) -> Tensor:
+def clip_losses(logits: Tensor, targets: Tensor, settings: LossSettings) -> Tensor:
     if not settings.multi_label:
         return smoothed_cross_entropy(logits, targets, settings.temperature, settings.label_smoothing, "none")
     # Spread as under a softmax: with many classes, one half each would drown the labels.

@@ -8,12 +8,12 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from kinema.config.settings import Settings
+from kinema.config.resolved import OptimiserSettings, ScheduleSettings
 from kinema.errors import UsageError
 from kinema.models.base import VideoModel
 
 
-def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimizer:
+def make_optimiser(model: VideoModel, settings: OptimiserSettings) -> torch.optim.Optimizer:
     in_head = {id(parameter) for parameter in model.head_parameters()}
     groups, seen = defaultdict(list), set()
     for path, module in model.named_modules():
@@ -40,9 +40,8 @@ def make_optimiser(model: VideoModel, settings: Settings) -> torch.optim.Optimiz
     return sgd
 
 
-def learning_rate(settings: Settings, step: int, steps: int) -> float:
+def learning_rate(settings: ScheduleSettings, step: int, steps: int) -> float:
     """Returns the learning rate at `step`, counted from 0, in a run of `steps` steps."""
-    assert settings.epochs is not None
     epochs, done = settings.epochs, step / steps
 
     def after_warmup(done: float) -> float:

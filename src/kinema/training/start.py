@@ -2,34 +2,32 @@
 
 from pathlib import Path
 
-import torch
 from torch import nn
 
-from kinema.config.settings import Settings
-from kinema.datasets.sample import class_key
+from kinema.config.resolved import InitSettings
 from kinema.errors import KinemaError, UsageError, some
 from kinema.models import build, load_pretrained, module_spec, stored_spec
 from kinema.models.base import StagedModel, VideoModel
 from kinema.models.checkpoints import read_checkpoint
 from kinema.models.weights import classes_in, copy_weights, load_weights, stored_keys
+from kinema.names import class_key
 from kinema.progress import log
 from kinema.runs.metadata import metadata_of, weights_file
+from kinema.runtime import randomness
 
 
 def starting_model(
-    settings: Settings, classes: list[str], *, weights: bool = True, module: nn.Module | None = None
+    settings: InitSettings, classes: list[str], *, weights: bool = True, module: nn.Module | None = None
 ) -> VideoModel:
     """Returns the model to train, which is the user's own `module` if there is one.
 
     Without `weights` nothing is fetched or read, as when a saved state is about to replace them.
     """
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
-        model = build(settings, len(classes), module)
-    if settings.ghost.variant == "manifold":
-        _staged(model, "ghost.variant = manifold")
+    with randomness.reserved():
+        randomness.seed(settings.seed)
+        model = build(settings.clip, len(classes), module)
     if weights and settings.init == "pretrained":
-        load_pretrained(model, stored_spec(settings.model) if module is None else module_spec(module))
+        load_pretrained(model, stored_spec(settings.clip.model) if module is None else module_spec(module))
     elif weights and settings.init != "none":
         _fine_tune(model, weights_file(Path(settings.init)), classes)
     if settings.transfer.run:
@@ -65,10 +63,10 @@ def _fine_tune(model: VideoModel, path: Path, classes: list[str]) -> None:
         )
 
 
-def _transfer(model: StagedModel, settings: Settings, weights: bool) -> None:
-    if not settings.deformer.after:
+def _transfer(model: StagedModel, settings: InitSettings, weights: bool) -> None:
+    if not settings.clip.deformer.after:
         raise UsageError("transfer.run: this model has no deformer; use a geodeformer or --deformer.after")
-    parts = [*model.first_parts(max(settings.deformer.after) + 2), model.deformers]
+    parts = [*model.first_parts(max(settings.clip.deformer.after) + 2), model.deformers]
     if weights:
         path = weights_file(Path(settings.transfer.run or ""))
         stored = read_checkpoint(path)

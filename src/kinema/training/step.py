@@ -12,7 +12,8 @@ from kinema.acceleration import optimize
 from kinema.augment.ghost import GhostDraw, GhostMotion
 from kinema.augment.mixing import mix
 from kinema.augment.normalise import Normalise, Parts
-from kinema.config.settings import Settings
+from kinema.config.resolved import StepSettings
+from kinema.errors import UsageError
 from kinema.models.base import FeatureHook, StagedModel, VideoModel
 from kinema.runtime import Runtime
 from kinema.training.batches import Batch
@@ -44,12 +45,14 @@ class _Scaler(torch.amp.GradScaler):
 class TrainStep:
     """This trains `model` in place, through its optimized twin, which is `self.model`."""
 
-    def __init__(self, model: VideoModel, settings: Settings, runtime: Runtime) -> None:
+    def __init__(self, model: VideoModel, settings: StepSettings, runtime: Runtime) -> None:
+        if settings.ghost.variant == "manifold" and not isinstance(model, StagedModel):
+            raise UsageError("ghost.variant = manifold needs a model with stages, and this one has none")
         model = optimize(model.to(runtime.device))
         self.model, self.settings, self.runtime = model, settings, runtime
-        self.normalise = Normalise(settings).to(runtime.device)
+        self.normalise = Normalise(settings.clip).to(runtime.device)
         self.ghost = GhostMotion(**settings.ghost.model_dump())
-        self.optimiser = make_optimiser(model, settings)
+        self.optimiser = make_optimiser(model, settings.optimiser)
         self.scaler = _Scaler(runtime.device.type, enabled=runtime.precision == "fp16")
         self.network: nn.Module = _FrameLogits(model)
         if runtime.processes > 1:
@@ -73,7 +76,7 @@ class TrainStep:
                 with self.runtime.autocast():
                     hook = self._manifold(draw, rows)  # a new function each time, which would compile anew
                     frame_logits = (self.network if hook else self._forward)(clips[rows], hook)
-                losses = clip_losses(frame_logits.mean(1), targets[rows], settings)
+                losses = clip_losses(frame_logits.mean(1), targets[rows], settings.loss)
                 self.scaler.scale((losses * batch.weights[rows]).sum() * scale).backward()
             sums += _tally(frame_logits.detach(), losses.detach(), targets[rows], batch.weights[rows] > 0)
         self._update(rate)

@@ -6,6 +6,7 @@ from contextlib import suppress
 from functools import lru_cache
 
 from kinema.errors import UnreadableVideo
+from kinema.suffixes import is_tiff_name
 from kinema.video import cache
 from kinema.video.container import status
 from kinema.video.failures import reading
@@ -13,7 +14,6 @@ from kinema.video.file_index import index_file
 from kinema.video.index import Index
 from kinema.video.names import is_picture_name
 from kinema.video.sequence import index_folder, index_stack, revision_of
-from kinema.video.tiff import is_tiff_name
 
 _VERSION = 6
 

@@ -5,31 +5,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from kinema.video.tiff import is_stack, is_tiff_name
+from kinema.suffixes import is_tiff_name, is_video_name
+from kinema.video.tiff import is_stack
 
-VIDEO_SUFFIXES = frozenset({
-    ".264", ".265", ".266", ".3g2", ".3gp", ".3gpp", ".asf", ".av1", ".avc", ".avi", ".cine", ".dav", ".divx",
-    ".dv", ".f4v", ".flv", ".gif", ".gxf", ".h261", ".h263", ".h264", ".h265", ".h266", ".hevc", ".ifv",
-    ".insv", ".ivf", ".lvf", ".m1v", ".m2t", ".m2ts", ".m2v", ".m4v", ".mj2", ".mjpeg", ".mjpg",
-    ".mkv", ".mod", ".mov", ".mp4", ".mpe", ".mpeg", ".mpg", ".mpjpeg", ".mpv", ".mts", ".mxf", ".mxg",
-    ".nut", ".nuv", ".obu", ".ogm", ".ogv", ".qt", ".rm", ".rmvb", ".sdr2", ".ser", ".tod", ".trp", ".ts",
-    ".vc1", ".vob", ".vro", ".vvc", ".webm", ".wmv", ".wtv", ".xvid", ".y4m",
-})  # fmt: skip
 IMAGE_SUFFIXES = frozenset({".bmp", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"})
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information"})
 _NUMBER = re.compile(r"\d+(?:\.\d+)*")
 _OPTICAL_FLOW = re.compile(r"(flow_?)?[xy]_?\..*", re.IGNORECASE)
-
-
-def is_video_name(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in VIDEO_SUFFIXES
-
-
-def stem(name: str) -> str:
-    """Less every suffix of a video."""
-    while is_video_name(name):
-        name = name.rpartition(".")[0]
-    return name
 
 
 def is_hidden(name: str) -> bool:

@@ -10,11 +10,12 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from kinema.errors import first_line
+from kinema.suffixes import is_tiff_name
 from kinema.video.container import check_size
 from kinema.video.failures import unreadable
 from kinema.video.levels import Levels, full_range, to_8_bits
 from kinema.video.picture import Pixels, Size
-from kinema.video.tiff import is_tiff_name, open_tiff
+from kinema.video.tiff import open_tiff
 
 
 def read_picture(path: str, size: Size | None = None, levels: Levels | None = None) -> Pixels:

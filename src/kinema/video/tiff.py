@@ -30,10 +30,6 @@ _WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
 _MOST_CHANNELS = 3
 
 
-def is_tiff_name(name: str) -> bool:
-    return name.lower().endswith((".tif", ".tiff"))
-
-
 def is_stack(path: str) -> bool:
     """Whether the file holds several frames. A picture with a thumbnail, or in several channels, does not."""
     try:

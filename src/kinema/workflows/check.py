@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kinema.annotations.events import SPLITS
+from kinema.config.clip import ClipSettings
 from kinema.config.data import DataSettings
 from kinema.config.keywords import takes_settings
 from kinema.config.settings import Settings
@@ -103,11 +104,14 @@ def _counts(dataset: Dataset) -> dict[str, dict[str, int]]:
 def _write_sheet(page: Output, found: Audit, settings: Settings) -> None:
     from kinema.report.sheet import write_sheet
     from kinema.runtime import Runtime
-    from kinema.workflows.decide import completed
+    from kinema.workflows.decide import LongClips, decide
 
     samples = [sample._replace(split="train") for sample in found.readable if sample.split in (None, "train")]
     samples = samples or [sample._replace(split="train") for sample in found.readable]
     if samples:
-        settings = completed(settings, Selection(found, samples), Runtime.choose(settings))
+        runtime = Runtime.choose(settings)
+        settings = decide(
+            settings.replace(keep="last", compile="off"), Selection(found, samples), runtime, LongClips()
+        ).settings
     with page.writing() as path:
-        write_sheet(path, found.dataset, samples, settings)
+        write_sheet(path, found.dataset, samples, ClipSettings.part_of(settings), settings.augment)

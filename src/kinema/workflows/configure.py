@@ -24,6 +24,7 @@ MAY_CHANGE_ON_RESUME = frozenset(
     | {"accumulate", "checkpointing", "precision", "threads", "compile"}
 )
 """These settings say where and how a run is computed, and not what it is to learn."""
+_SHRINKING = "batch_size", "frames", "size"
 _PIXELS = ("input", "mean", "std", "channels")
 _INPUT = ("frames", "size", *InputSettings.model_fields)
 _ARCHITECTURE = ("model", "backbone", *(name for name, _ in ModelSettings.leaves() if "deformer." in name))
@@ -100,6 +101,8 @@ def resumed_settings(run: RunFolder, given: dict[str, Any]) -> Settings:
             f"{run.path}: was imported, so there is nothing to resume; train from it with --init"
         )
     saved = Settings.parse(config["settings"]).replace(devices=1)
+    if run.has_learnt_nothing():  # it ran out of memory before its first save, and may go on smaller
+        saved = saved.replace(**{name: given[name] for name in _SHRINKING if name in given})
     if supplied_module(given) is not None:
         given = given | {"model": saved.model}  # loading the saved state shows whether the module fits
     wanted = saved.replace(**{name: value for name, value in given.items() if value not in (None, "auto")})

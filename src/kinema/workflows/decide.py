@@ -1,11 +1,14 @@
-"""The settings that follow from the data and the machine."""
+"""From the settings that were asked for to those that are decided, given the data and the machine."""
 
 import math
 import statistics
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from kinema.config import recipes
+from kinema.config.resolved import BatchSettings, InitSettings, LoopSettings, StepSettings
 from kinema.config.settings import Settings
+from kinema.datasets.sample import held_out_split
 from kinema.datasets.selection import Selection
 from kinema.errors import UsageError
 from kinema.preprocess.sampling import seconds_covered, window_seconds
@@ -16,45 +19,88 @@ from kinema.training.batches import visits_an_epoch
 _CLIPS_WORTH_COMPILING = 200_000
 
 
-def covers_long_clips(settings: Settings, given: dict[str, Any]) -> bool:
-    """Tells whether long clips get more views. Given views, and those of a published protocol, are kept."""
-    usual = "3x1" if settings.sampling == "window" else "1x1"
-    is_kinemas = settings.recipe == "default" or settings.fit == "whole"
-    return is_kinemas and settings.views == usual and given.get("views") is None
+class LongClips(NamedTuple):
+    """What is done with a clip that is longer than the views cover. A run's config.json keeps both."""
+
+    covers_long_clips: bool = False
+    """Whether it gets more views when it is scored."""
+    repeats_long_clips: bool = False
+    """Whether it is visited more often in training."""
+
+    @classmethod
+    def of(cls, settings: Settings, given: dict[str, Any]) -> "LongClips":
+        """Views that were given, and those of a published protocol, are kept as they are."""
+        usual = "3x1" if settings.sampling == "window" else "1x1"
+        is_kinemas = settings.recipe == "default" or settings.fit == "whole"
+        covers = is_kinemas and settings.views == usual and given.get("views") is None
+        return cls(covers, covers)
 
 
-def pieces_of(selection: Selection, settings: Settings) -> list[int]:
-    """Returns how many clips of the length that the views cover each training clip holds."""
-    longest = seconds_covered(settings) or math.inf
-    return [max(1, int(selection.audit.seconds(sample) / longest)) for sample in selection.of("train")]
+@dataclass(frozen=True)
+class Plan:
+    """A run as it was decided. `settings` are what is saved, and each part gets its own from them."""
+
+    settings: Settings
+    init: InitSettings
+    batches: BatchSettings
+    step: StepSettings
+    loop: LoopSettings
+    long_clips: LongClips
+    pieces: list[int]
+    """For each training clip, how many clips of the length that the views cover it holds."""
+    watched: str | None
+    """The split that is scored after each epoch."""
+    headline: str | None
+    """The split that the run's scores come from."""
 
 
-def completed(
-    settings: Settings, selection: Selection, runtime: Runtime, repeats_long_clips: bool = False
-) -> Settings:
-    """Fills in all that follows from the data and the machine, so that it is decided once."""
-    if settings.batch_size < runtime.processes:
+def decide(asked: Settings, selection: Selection, runtime: Runtime, long_clips: LongClips) -> Plan:
+    """Decides all that the settings leave open."""
+    if asked.batch_size < runtime.processes:
         raise UsageError(
-            f"batch_size = {settings.batch_size}: each of {runtime.processes} processes needs a video"
+            f"batch_size = {asked.batch_size}: each of {runtime.processes} processes needs a video"
         )
     training = selection.of("train")
     fps = statistics.median(selection.audit.videos[sample.path].fps for sample in training)
-    window = settings.span or round(window_seconds(settings, *selection.median_seconds(), fps), 4)
-    pieces = (
-        pieces_of(selection, settings.replace(span=window)) if repeats_long_clips else [1] * len(training)
-    )
+    window = asked.span or round(window_seconds(asked, *selection.median_seconds(), fps), 4)
+    longest = seconds_covered(asked.replace(span=window)) if long_clips.repeats_long_clips else None
+    pieces = [max(1, int(selection.audit.seconds(sample) / (longest or math.inf))) for sample in training]
     visits = sum(map(visits_an_epoch, pieces))
-    epochs = recipes.epochs_for(settings, visits)
-    is_long = runtime.device.type == "cuda" and epochs * visits / runtime.processes >= _CLIPS_WORTH_COMPILING
-    compiles = settings.compile == "on" or (settings.compile == "auto" and is_long)
-    if compiles and not runtime.can_compile():
-        log.warning("torch.compile does not work on this machine, so training goes on without it")
-        compiles = False
-    return settings.replace(
+    epochs = recipes.epochs_for(asked, visits)
+    settings = asked.replace(
         epochs=epochs,
-        compile="on" if compiles else "off",
+        compile="on" if _compiles(asked.compile, epochs * visits, runtime) else "off",
         span=window,
-        fold=selection.dataset.fold or settings.fold,
+        fold=selection.dataset.fold or asked.fold,
         precision=runtime.precision,
         threads=runtime.threads,
     )
+    return Plan(
+        settings,
+        InitSettings.of(settings),
+        BatchSettings.of(settings),
+        StepSettings.of(settings),
+        LoopSettings.of(settings),
+        long_clips,
+        pieces,
+        *_scored_splits(selection, settings.keep),
+    )
+
+
+def _compiles(wanted: str, clips: int, runtime: Runtime) -> bool:
+    is_long = runtime.device.type == "cuda" and clips / runtime.processes >= _CLIPS_WORTH_COMPILING
+    if wanted == "off" or (wanted == "auto" and not is_long):
+        return False
+    if not (works := runtime.can_compile()):
+        log.warning("torch.compile does not work on this machine, so training goes on without it")
+    return works
+
+
+def _scored_splits(selection: Selection, keep: str) -> tuple[str | None, str | None]:
+    if keep == "last":
+        return (held_out_split(selection.samples),) * 2
+    if not (selection.of("val") and selection.of("test")):
+        raise UsageError(
+            "keep = best chooses an epoch on val and scores it on test, so the data needs both splits"
+        )
+    return "val", "test"

@@ -6,6 +6,7 @@ import torch
 
 from kinema.config import recipes
 from kinema.config.clip import parse_views
+from kinema.config.resolved import InitSettings, StepSettings
 from kinema.config.settings import Settings
 from kinema.datasets import Dataset
 from kinema.datasets.sample import held_out_split
@@ -40,8 +41,9 @@ def _seconds_a_clip(settings: Settings, classes: list[str]) -> float:
     runtime = Runtime.choose(settings)
     count = min(settings.batch_size, 4 if runtime.device.type == "cpu" else 8)
     settings = settings.replace(batch_size=count, augment={"repeats": 1}, compile="off")
-    with runtime.active(), runtime.own_randomness():
-        train_step = TrainStep(starting_model(settings, classes, weights=False), settings, runtime)
+    with runtime.training():
+        model = starting_model(InitSettings.of(settings), classes, weights=False)
+        train_step = TrainStep(model, StepSettings.of(settings), runtime)
         shape = count, settings.frames * settings.segment, settings.size, settings.size, 3
         clips = torch.randint(256, shape, dtype=torch.uint8, device=runtime.device).permute(0, 1, 4, 2, 3)
         targets = torch.ones(count, len(classes), device=runtime.device) / len(classes)

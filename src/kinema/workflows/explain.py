@@ -53,7 +53,7 @@ def explain(
 
 
 def _section(recognizer: Recognizer, name: str, source: Excerpt, label: str | None) -> dict[str, Any]:
-    network, predictor, settings = recognizer.model, recognizer.predictor, recognizer.metadata.clip
+    network, predictor, settings = recognizer.video_model, recognizer.predictor, recognizer.metadata.clip
     (output,) = predictor.outputs([source])
     if isinstance(output, UnreadableVideo):
         raise output

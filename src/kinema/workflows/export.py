@@ -21,7 +21,7 @@ from kinema.progress import log, track
 from kinema.report.results import Exported
 from kinema.video.picture import Pixels
 from kinema.workflows.held_out import held_out
-from kinema.workflows.recognizer import Recognizer, load
+from kinema.workflows.recognizer import Recognizer, as_recognizer, load
 
 _CALIBRATION_CLIPS = 64
 _TOLERANCE = 2e-3  # of the largest output; float32 runtimes differ by about a thousandth of that
@@ -29,7 +29,7 @@ _TOLERANCE = 2e-3  # of the largest output; float32 runtimes differ by about a t
 
 @takes_settings(DataSettings)
 def export(
-    model: PathLike,
+    model: PathLike | Recognizer,
     out: PathLike,
     *,
     int8: bool = False,
@@ -38,21 +38,22 @@ def export(
     **data_settings: Any,
 ) -> Exported:
     """Writes `out` only once it has given PyTorch's answers on fresh input."""
-    path, settings = output_path(out, model), DataSettings.parse(data_settings)
+    name = model.file.parent if isinstance(model, Recognizer) else model
+    path, settings = output_path(out, name), DataSettings.parse(data_settings)
     if path.suffix.lower() != ".onnx":
         raise UsageError(f"{path}: the file's name must end in .onnx")
     if int8 != bool(calibrate):
         raise UsageError(
             "--int8 and --calibrate DATA go together: ranges are measured on your training clips"
         )
-    output = Output(path, "export", [model], overwrite)
+    output = Output(path, "export", [name], overwrite)
     require("onnx", "onnxscript", "onnxruntime")
-    source = load(model, precision="fp32", device="cpu")
+    source = as_recognizer(model, precision="fp32", device="cpu")
     unseen = held_out(source.metadata, source.file, calibrate, None, settings) if calibrate else None
     with tempfile.TemporaryDirectory() as folder:
         made = Path(folder, "float.onnx")
         log.info(f"Exporting {source.metadata.clip.model}")
-        write_onnx(source.model, source.metadata, made)
+        write_onnx(source.video_model, source.metadata, made)
         result: dict[str, Any] = {
             "file": str(path),
             "difference": _difference(source, load(made, device="cpu")),

@@ -1,10 +1,12 @@
-"""`kinema import`: a published checkpoint → a run folder that predicts."""
+"""`kinema import`: turning a published checkpoint into a run folder that predicts."""
 
 from pathlib import Path
 from typing import Any
 
 from kinema.config import recipes
-from kinema.config.clip import ClipSettings
+from kinema.config.clip import ClipSettings, InputSettings
+from kinema.config.keywords import takes_settings
+from kinema.config.model import ModelSettings
 from kinema.datasets.labels import read_class_file
 from kinema.errors import KinemaError
 from kinema.files import PathLike
@@ -12,6 +14,7 @@ from kinema.models import build, spec_of
 from kinema.models.checkpoints import read_checkpoint
 from kinema.models.weights import classes_in, load_weights
 from kinema.names import class_key
+from kinema.outputs import output_path
 from kinema.preprocess.sampling import seconds_spanned
 from kinema.runs.folder import RunFolder
 from kinema.runs.metadata import ModelMetadata
@@ -22,6 +25,7 @@ from kinema.workflows.recognizer import Recognizer, load
 _TYPICAL_CLIP = {"kinetics": (10, 30), "something": (4, 12), "small": (5, 25), "untrimmed": (120, 30)}
 
 
+@takes_settings(ModelSettings, InputSettings)
 def import_checkpoint(
     file: PathLike,
     out: PathLike,
@@ -34,10 +38,10 @@ def import_checkpoint(
 ) -> Recognizer:
     """Makes a run folder of a published checkpoint, and returns its recognizer.
 
-    `trained_on` decides sampling, normalisation and channel order, and `given` overrides them.
+    `trained_on` decides sampling, normalisation and channel order, and the settings override them.
     A run that is already in `out` is replaced only with `overwrite`.
     """
-    run = RunFolder(out)
+    run = RunFolder(output_path(out, file))
     run.refuse_if_taken(overwrite)
     spec = spec_of(model)
     settings = spec.settings(recipes.published(spec, trained_on) | ClipSettings.dotted(given))
@@ -57,7 +61,7 @@ def import_checkpoint(
         metadata = ModelMetadata(clip=ClipSettings.part_of(settings), classes=names)
         write_tensors(run.weights, network.state_dict(), metadata.model_dump())
         run.write_config(settings, imported=str(file), trained_on=trained_on)
-    return load(out)
+    return load(run.path)
 
 
 def _check_class_order(names: list[str], first: tuple[str, ...], source: PathLike) -> None:

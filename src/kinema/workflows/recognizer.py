@@ -1,5 +1,6 @@
 """A trained model together with its classes and preprocessing."""
 
+import copy
 import os
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -31,6 +32,8 @@ from kinema.video.memory import MemoryVideo, arriving
 from kinema.video.scan import Damage, TimedFrame, claimed_seconds, scan
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from kinema.models.base import VideoModel
 
 VideoLike = Any
@@ -78,8 +81,13 @@ class Recognizer:
         return list(self.metadata.classes)
 
     @property
-    def model(self) -> "VideoModel":
+    def model(self) -> Any:
         """The torch module, from normalised clips to logits that are not yet divided by the temperature."""
+        return getattr(self.video_model, "module", self.video_model)
+
+    @property
+    def video_model(self) -> "VideoModel":
+        """The same, with the user's own module inside the wrapper that gives it an encoder and a head."""
         if (model := getattr(self.predictor.engine, "model", None)) is None:
             raise KinemaError("this needs the PyTorch model: give the run folder, not the exported file")
         return model
@@ -244,12 +252,26 @@ def _iterable(video: VideoLike) -> Iterable[Any]:
 
 
 @takes_settings(MachineSettings)
-def load(model: PathLike, **settings: Any) -> Recognizer:
-    """Loads a run folder, its model.safetensors or an exported .onnx file."""
-    return load_recognizer(Path(model), MachineSettings.parse(settings))
+def load(model: PathLike, *, module: "nn.Module | None" = None, **settings: Any) -> Recognizer:
+    """Loads a run folder, its model.safetensors or an exported .onnx file.
+
+    A run that trained your own module needs that `module`, which gets the run's weights, unless the model
+    has been registered.
+    """
+    return load_recognizer(Path(model), MachineSettings.parse(settings), module=module)
 
 
-def load_recognizer(model: Path, wanted: MachineSettings, *, shared: bool = False) -> Recognizer:
+def as_recognizer(model: "PathLike | Recognizer", **settings: Any) -> Recognizer:
+    """Loads a model with these settings. One that is loaded already may hold the user's own module."""
+    if not isinstance(model, Recognizer):
+        return load(model, **settings)
+    module = getattr(model.video_model, "module", None)
+    return load(model.file, module=copy.deepcopy(module), **settings)
+
+
+def load_recognizer(
+    model: Path, wanted: MachineSettings, *, shared: bool = False, module: "nn.Module | None" = None
+) -> Recognizer:
     """With `shared`, scoring is divided among the processes that torchrun or `--devices` started."""
     path = weights_file(model)
     if path.suffix.lower() == ".onnx":
@@ -267,4 +289,4 @@ def load_recognizer(model: Path, wanted: MachineSettings, *, shared: bool = Fals
         from kinema.runtime import Runtime
 
     runtime = Runtime.choose(wanted, shared=shared)
-    return Recognizer(*load_engine(path, runtime), path, runtime)
+    return Recognizer(*load_engine(path, runtime, module), path, runtime)

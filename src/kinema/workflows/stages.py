@@ -1,87 +1,98 @@
-"""The stages of a training run that need no folder: batches, validation and the model's metadata."""
+"""Building what a run trains with: the model, its batches, its step and its validation."""
 
-import os
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
+from torch import nn
 
 from kinema import machine
-from kinema.config.clip import ClipSettings
-from kinema.config.settings import Settings
-from kinema.datasets.sample import held_out_split
+from kinema.acceleration.engine import TorchEngine
+from kinema.datasets import Sample
 from kinema.datasets.seen import SeenFootage
 from kinema.datasets.selection import Selection
-from kinema.errors import UsageError
 from kinema.evaluation.scoring import score
 from kinema.inference.predictor import Predictor
+from kinema.models.base import VideoModel
 from kinema.preprocess.frame_cache import FrameCache
-from kinema.preprocess.reader import ClipReader
-from kinema.progress import log
 from kinema.runs.metadata import ModelMetadata
 from kinema.runtime import Runtime
 from kinema.training.batches import TrainingBatches
+from kinema.training.start import starting_model
 from kinema.training.state import EpochMetrics
-from kinema.workflows.decide import pieces_of
+from kinema.training.step import TrainStep
+from kinema.workflows.decide import Plan
+from kinema.workflows.held_out import reader_for
+from kinema.workflows.training_data import seen_in_training
+
+OUT_OF_MEMORY = (
+    "go on with --resume and a higher --accumulate or --checkpointing; "
+    "or start again with --overwrite and a lower --batch-size, --frames or --size"
+)
+
+
+class Parts(NamedTuple):
+    model: VideoModel
+    batches: TrainingBatches
+    train_step: TrainStep
+    predictor: Predictor
+    validate: Callable[[], EpochMetrics]
 
 
 def frame_cache() -> FrameCache:
     """Returns a cache that may take this process's part of a quarter of the free memory."""
-    return FrameCache(machine.memory() // 4 // int(os.environ.get("LOCAL_WORLD_SIZE", 1)))
+    return FrameCache(machine.memory() // 4 // machine.local_processes())
 
 
-def model_metadata(
-    settings: Settings, selection: Selection, seen: SeenFootage, covers_long_clips: bool
-) -> ModelMetadata:
+def assemble(
+    plan: Plan,
+    selection: Selection,
+    inherited: SeenFootage,
+    runtime: Runtime,
+    cache: FrameCache,
+    *,
+    module: nn.Module | None = None,
+    weights: bool = True,
+) -> Parts:
+    """Builds the parts. Without `weights` none are fetched, as when a saved state will replace them."""
+    classes = selection.dataset.classes
+    model = starting_model(plan.init, classes, weights=weights, module=module)
+    metadata = model_metadata(plan, selection, inherited)
+    reader = reader_for(selection.dataset, metadata.clip, cache)
+    batches = TrainingBatches(selection.of("train"), classes, reader, plan.batches, runtime, plan.pieces)
+    train_step = TrainStep(model, plan.step, runtime)
+    predictor = Predictor(TorchEngine(model, metadata, runtime), metadata, reader)
+    return Parts(
+        model,
+        batches,
+        train_step,
+        predictor,
+        partial(_validate, predictor, selection.of(plan.watched), runtime),
+    )
+
+
+def model_metadata(plan: Plan, selection: Selection, inherited: SeenFootage) -> ModelMetadata:
+    settings = plan.settings
     return ModelMetadata(
-        clip=ClipSettings.part_of(settings),
+        clip=plan.init.clip,
         classes=selection.dataset.classes,
         temperature=settings.temperature,
         multi_label=settings.multi_label,
         background=settings.background,
-        covers_long_clips=covers_long_clips,
+        covers_long_clips=plan.long_clips.covers_long_clips,
         fold=settings.fold,
         fps=settings.fps,
-        footage=seen.document(),
+        footage=seen_in_training(selection, settings, inherited).document(),
     )
 
 
-def training_batches(
-    selection: Selection, reader: ClipReader, settings: Settings, runtime: Runtime, repeats_long_clips: bool
-) -> TrainingBatches:
-    pieces = pieces_of(selection, settings) if repeats_long_clips else None
-    return TrainingBatches(
-        selection.of("train"), selection.dataset.classes, reader, settings, runtime, pieces
+def _validate(predictor: Predictor, samples: list[Sample], runtime: Runtime) -> EpochMetrics:
+    """Scores on one view, to keep epochs short."""
+    scores = score(predictor, samples, "1x1", runtime)
+    summary = scores.summary()
+    likelihood = np.where(
+        scores.labels, scores.probabilities, 1 - scores.probabilities if scores.multi_label else 1
     )
-
-
-def scored_splits(selection: Selection, settings: Settings) -> tuple[str | None, str | None]:
-    """Returns the split that is watched after each epoch, and the one that gives the headline figures."""
-    watched = held_out_split(selection.samples)
-    if watched is None:
-        log.warning("no video can be held out, so there will be no scores")
-    if settings.keep == "last":
-        return watched, watched
-    if not (selection.of("val") and selection.of("test")):
-        raise UsageError(
-            "keep = best chooses an epoch on val and scores it on test, so the data needs both splits"
-        )
-    return "val", "test"
-
-
-def validation(
-    predictor: Predictor, selection: Selection, split: str | None, runtime: Runtime
-) -> Callable[[], EpochMetrics]:
-    """Returns the function that scores a split after an epoch. It takes one view, to keep epochs short."""
-
-    def validate() -> EpochMetrics:
-        scores = score(predictor, selection.of(split), "1x1", runtime)
-        summary = scores.summary()
-        likelihood = np.where(
-            scores.labels, scores.probabilities, 1 - scores.probabilities if scores.multi_label else 1
-        )
-        loss = float(-np.log(likelihood.clip(1e-12)).sum(1).mean()) if scores.videos else None
-        return {name: summary[name] for name in ("top1", "top5", "map", "ece", "frame_accuracy")} | {
-            "loss": loss
-        }
-
-    return validate
+    loss = float(-np.log(likelihood.clip(1e-12)).sum(1).mean()) if scores.videos else None
+    return {name: summary[name] for name in ("top1", "top5", "map", "ece", "frame_accuracy")} | {"loss": loss}
