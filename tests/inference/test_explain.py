@@ -54,7 +54,7 @@ def test_the_page_shows_both_papers_pictures_for_two_models(trained, clips, tmp_
     assert page.count('class="right"') == page.count("✓ left")
     assert page.count('class="right"') + page.count('class="wrong"') == 16
     assert "http" not in page.replace("data:image", "").split("base64")[0]
-    assert "did you mean left" in refused("explain", trained, video, "--label", "lft", *out, code=2)
+    assert "did you mean left" in refused("explain", trained, video, "--label", "lft", code=2)
 
 
 def mover(label, count, rng):

@@ -25,7 +25,7 @@ def test_segments_follow_tsn():
 
 
 def test_tdn_reads_five_consecutive_frames():
-    assert chosen(24, model="tdn_r50", frames=2) == [5, 6, 7, 8, 9, 15, 16, 17, 18, 19]
+    assert chosen(24, segment=5, frames=2) == [5, 6, 7, 8, 9, 15, 16, 17, 18, 19]
 
 
 def test_dense_and_kinetics_rules():
@@ -56,7 +56,7 @@ def test_a_window_covers_the_same_time_at_any_frame_rate():
     st.integers(0, 9),
 )
 def test_every_rule_stays_within_any_video(sampling, total, frames, tdn, seed):
-    settings = {"sampling": sampling, "frames": frames, "span": 1.0, "model": "tdn_r50" if tdn else "tsm_r18"}
+    settings = {"sampling": sampling, "frames": frames, "span": 1.0, "segment": 5 if tdn else 1}
     for draw in View(seed, 10), np.random.default_rng(seed):
         numbers = chosen(total, draw, **settings)
         assert len(numbers) == frames * (5 if tdn else 1)
