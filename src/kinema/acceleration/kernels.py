@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 _ROWS_WORTH_A_CONVOLUTION = 256
+_MOST_PROBABILITIES = 2**24
 
 
 def is_eager() -> bool:
@@ -44,6 +45,20 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
 def prefers_unfused_attention(queries: Tensor) -> bool:
     """The CPU's fused attention makes no use of bfloat16 instructions, and plain products do."""
     return eager_on_cpu(queries) and queries.dtype == torch.bfloat16
+
+
+def unfused_attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """Attends with plain products over (B, heads, tokens, width), a few heads at a time to save memory."""
+    heads = max(1, _MOST_PROBABILITIES // (q.shape[-2] * k.shape[-2]))
+    if heads >= q.shape[:2].numel():
+        return torch.softmax(q @ (k * k.shape[-1] ** -0.5).mT, -1) @ v
+    pieces = zip(*(part.flatten(0, 1).split(heads) for part in (q, k * k.shape[-1] ** -0.5, v)), strict=True)
+    return torch.cat([torch.softmax(q @ k.mT, -1) @ v for q, k, v in pieces]).unflatten(0, q.shape[:2])
+
+
+def quick_gelu(tokens: Tensor) -> Tensor:
+    """Makes one new tensor where the formula makes three."""
+    return F.silu(1.702 * tokens, inplace=True).div_(1.702)
 
 
 def in_fastest_layout(norm: Callable[[Tensor], Tensor], images: Tensor) -> Tensor:

@@ -14,13 +14,23 @@ from kinema.acceleration.kernels import (
     is_eager,
     linear,
     prefers_unfused_attention,
+    quick_gelu,
+    unfused_attention,
 )
 from kinema.acceleration.recompute import norm_and_relu, recompute_in_backward, recomputing
 from kinema.acceleration.temporal import MixFrames, ShiftChannels
 from kinema.acceleration.warping import weighted_rows
 from kinema.models.base import FeatureHook, Features, StagedModel
 from kinema.models.deformer import Deformer
-from kinema.models.layers import ConvNorm, DepthwiseConv2d, DepthwiseConv3d, Gate, PreNorm, SelfAttention
+from kinema.models.layers import (
+    ConvNorm,
+    DepthwiseConv2d,
+    DepthwiseConv3d,
+    Gate,
+    PreNorm,
+    QuickGELU,
+    SelfAttention,
+)
 from kinema.models.pooled_attention import PooledAttention
 from kinema.models.tanet import TemporalMix
 from kinema.models.tsm import TemporalShift
@@ -101,6 +111,11 @@ class _FastGELU(nn.GELU):
         return recompute_in_backward(super().forward, tokens)
 
 
+class _FastQuickGELU(QuickGELU):
+    def forward(self, tokens: Tensor) -> Tensor:
+        return recompute_in_backward(quick_gelu, tokens) if eager_on_cpu(tokens) else super().forward(tokens)
+
+
 class _FastGate(Gate):
     def forward(self, grid: Tensor, weights: Tensor) -> Tensor:
         return recompute_in_backward(super().forward, grid, weights)
@@ -121,7 +136,7 @@ class _FastTemporalMix(TemporalMix):
 class _FastSelfAttention(SelfAttention):
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if prefers_unfused_attention(q):
-            return torch.softmax(q @ (k * k.shape[-1] ** -0.5).mT, -1) @ v
+            return unfused_attention(q, k, v)
         return super().attend(q, k, v)
 
 
@@ -153,5 +168,5 @@ class _FastDeformer(Deformer):
 FAST_LAYERS = (
     _FastModel, _FastConvNorm, _FastDepthwiseConv2d, _FastDepthwiseConv3d, _FastLinear, _FastPreNorm,
     _FastGELU, _FastGate, _FastTemporalShift, _FastTemporalMix, _FastSelfAttention, _FastPooledAttention,
-    _FastDeformer,
+    _FastDeformer, _FastQuickGELU,
 )  # fmt: skip

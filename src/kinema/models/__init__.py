@@ -11,7 +11,7 @@ from kinema.config.keywords import takes_settings
 from kinema.config.model import BACKBONE_MODEL, ModelSettings
 from kinema.config.settings import Settings
 from kinema.errors import KinemaError, UsageError, unknown
-from kinema.models import mvit, slowonly, tanet, tdn, tea, tsm, tsn, uniformer
+from kinema.models import mvit, slowonly, tanet, tdn, tea, tsm, tsn, uniformer, vjepa, xclip
 from kinema.models.base import StagedModel, VideoModel
 from kinema.models.custom import Builder, as_video_model, custom_spec
 from kinema.models.spec import ModelSpec
@@ -20,7 +20,7 @@ from kinema.runtime import randomness
 
 BUILT_IN = {
     spec.name: spec
-    for family in (tsn, tsm, tanet, tea, tdn, slowonly, uniformer, mvit)
+    for family in (tsn, tsm, tanet, tea, tdn, slowonly, uniformer, mvit, xclip, vjepa)
     for spec in family.SPECS
 }
 _registry = dict(BUILT_IN)

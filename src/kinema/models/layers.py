@@ -4,6 +4,7 @@ Every convolution and linear layer is called as a module, on the shape that torc
 so hooks and adapters such as LoRA work on all of them.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -119,32 +120,42 @@ class Gate(nn.Module):
 class PreNorm(nn.LayerNorm):
     """This is the layer norm that opens a branch of a transformer block."""
 
-    def __init__(self, width: int) -> None:
-        super().__init__(width, 1e-6)
+    def __init__(self, width: int, eps: float = 1e-6) -> None:
+        super().__init__(width, eps)
+
+
+class QuickGELU(nn.Module):
+    """This is the approximation of GELU that CLIP was trained with."""
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens * torch.sigmoid(1.702 * tokens)
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, hidden: int | None = None, act: type[nn.Module] = nn.GELU) -> None:
         super().__init__()
-        self.fc1, self.act, self.fc2 = nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
+        hidden = hidden or 4 * width
+        self.fc1, self.act, self.fc2 = nn.Linear(width, hidden), act(), nn.Linear(hidden, width)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.fc2(self.act(self.fc1(tokens)))
 
 
 class SelfAttention(nn.Module):
-    """This is plain multi-head attention over (B, tokens, width)."""
+    """This is plain multi-head attention over (B, ..., tokens, width)."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        q, k, v = (
-            part.transpose(1, 2) for part in self.qkv(tokens).unflatten(-1, (3, self.heads, -1)).unbind(2)
-        )
-        return self.proj(self.attend(q, k, v).transpose(1, 2).flatten(2))
+    def forward(self, tokens: Tensor, rotate: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        """`rotate` gives the queries and the keys their rotary positions."""
+        parts = self.qkv(tokens).flatten(0, -3).unflatten(-1, (3, self.heads, -1))
+        q, k, v = (part.transpose(1, 2) for part in parts.unbind(2))
+        if rotate:
+            q, k = rotate(q), rotate(k)
+        return self.proj(self.attend(q, k, v).transpose(1, 2).reshape(tokens.shape))
 
     def attend(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return F.scaled_dot_product_attention(q, k, v)
@@ -165,6 +176,27 @@ class Residual(nn.Module):
         return [torch.addcmul(x, branch, kept.view(-1, *[1] * (x.ndim - 1))) for x, branch in pairs]
 
 
+class TransformerBlock(nn.Module):
+    """This is attention and then an MLP over (B, tokens, width), each behind a layer norm."""
+
+    def __init__(
+        self,
+        width: int,
+        heads: int,
+        hidden: int,
+        eps: float,
+        act: type[nn.Module] = nn.GELU,
+        drop_path: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.norm1, self.attn = PreNorm(width, eps), SelfAttention(width, heads)
+        self.norm2, self.mlp, self.add = PreNorm(width, eps), Mlp(width, hidden, act), Residual(drop_path)
+
+    def forward(self, tokens: Tensor, rotate: Callable[[Tensor], Tensor] | None = None) -> Tensor:
+        (tokens,) = self.add([tokens], [self.attn(self.norm1(tokens), rotate)])
+        return self.add([tokens], [self.mlp(self.norm2(tokens))])[0]
+
+
 def drop_rates(last: float, blocks: int) -> list[float]:
     """Returns each block's rate of stochastic depth, which rises evenly from 0 to `last`."""
-    return [last * number / (blocks - 1) for number in range(blocks)]
+    return [last * number / max(1, blocks - 1) for number in range(blocks)]

@@ -19,6 +19,8 @@ class Pretrained(NamedTuple):
     """This is what the model's `pretrained_weights` method is given."""
     dataset: str
     licence: str
+    megabytes: int | None = None
+    """This is the size of the download, where it has been measured."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +40,8 @@ class ModelSpec(ModelDefaults):
     frames_per_segment: int = 1
     takes_text: bool = False
     """This says whether the model can score class names that are given as text."""
+    probed: bool = False
+    """Unless training settings are given, such a model is used frozen, under a head for few clips."""
     first_classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Where the authors number a data set's classes in an order of their own, this is how it begins."""
 

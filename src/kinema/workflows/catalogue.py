@@ -19,6 +19,7 @@ def list_models() -> list[dict[str, Any]]:
         weights = {
             "start": spec.pretrained.dataset if spec.pretrained else "random",
             "licence": spec.pretrained.licence if spec.pretrained else None,
+            "download_megabytes": spec.pretrained.megabytes if spec.pretrained else None,
         }
         listed.append({"name": spec.name, "parameters": parameters, "gmacs": gmacs, **clip, **weights})
     return listed
