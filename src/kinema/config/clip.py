@@ -10,6 +10,7 @@ from kinema.config.model import ModelSettings
 from kinema.errors import UsageError
 
 MAX_CLIPS = 100
+HUB_PREFIX = "hf:"
 
 
 Sampling = Literal[
@@ -53,7 +54,7 @@ class InputSettings(Group):
     merge: Literal["probabilities", "logits"] = about("probabilities", "what is averaged over views")
 
 
-DERIVED_SETTINGS = ("segment", "scores_frames")
+DERIVED_SETTINGS = ("segment", "scores_frames", "architecture")
 """These follow from the model's spec. They are stored, so that prediction needs no spec, but never chosen."""
 
 
@@ -62,3 +63,4 @@ class ClipSettings(InputSettings, ModelSettings):
 
     segment: int = about(1, "consecutive frames that stand for each of `frames`", ge=1, le=64)
     scores_frames: bool = about(True, "whether frames have logits of their own")
+    architecture: str | None = about(None, "the config of a model from the Hub or a folder, as JSON")

@@ -11,7 +11,7 @@ from kinema.config.keywords import takes_settings
 from kinema.config.model import BACKBONE_MODEL, ModelSettings
 from kinema.config.settings import Settings
 from kinema.errors import KinemaError, UsageError, unknown
-from kinema.models import mvit, slowonly, tanet, tdn, tea, tsm, tsn, uniformer, vjepa, xclip
+from kinema.models import hub, mvit, slowonly, tanet, tdn, tea, tsm, tsn, uniformer, vjepa, xclip
 from kinema.models.base import StagedModel, VideoModel
 from kinema.models.custom import Builder, as_video_model, custom_spec
 from kinema.models.spec import ModelSpec
@@ -62,14 +62,18 @@ def add_specs(specs: Iterable[ModelSpec]) -> None:
 
 
 def spec_of(name: str) -> ModelSpec:
-    """Returns the spec for a name that a user has typed."""
+    """Returns the spec for a name that a user has typed, which may be `hf:OWNER/NAME` or a folder."""
+    if name not in _registry and hub.is_published(name):
+        return hub.published_spec(name, hub.read_architecture(name))
     if name not in _registry:
         raise unknown("model", name, _registry)
     return _registry[name]
 
 
-def stored_spec(name: str) -> ModelSpec:
+def stored_spec(name: str, architecture: str | None = None) -> ModelSpec:
     """Returns the spec for a name that a run has stored. Only the user's code can supply a missing one."""
+    if architecture:
+        return hub.published_spec(name, architecture)
     if name not in _registry:
         raise KinemaError(
             f"this run's model, {name!r}, is not built in, and a run holds no code; in Python, "
@@ -80,8 +84,9 @@ def stored_spec(name: str) -> ModelSpec:
 
 def module_spec(module: nn.Module) -> ModelSpec:
     """Returns the spec that built a module, or else one that is named after its class."""
-    if isinstance(module, VideoModel) and module.settings and module.settings.model in _registry:
-        return _registry[module.settings.model]
+    settings = module.settings if isinstance(module, VideoModel) else None
+    if settings and (settings.architecture or settings.model in _registry):
+        return stored_spec(settings.model, settings.architecture)
     return custom_spec(type(module).__name__, lambda num_classes: module, {})
 
 
@@ -110,7 +115,7 @@ def build(settings: ClipSettings, classes: int, module: nn.Module | None = None)
     """Builds the model that `settings` name, with random weights, or adopts the user's `module` instead."""
     if module is not None:
         return as_video_model(module, classes)
-    spec = stored_spec(settings.model)
+    spec = stored_spec(settings.model, settings.architecture)
     check_options(spec, settings)
     model = spec.builder(settings, classes)
     if spec.has_stages and isinstance(model, StagedModel):
@@ -137,5 +142,7 @@ def load_pretrained(model: VideoModel, spec: ModelSpec, *, head: bool = False) -
     weights = model.pretrained_weights(spec.pretrained.source)
     weights = {key: tensor for key, tensor in weights.items() if head or not model.is_head(key)}
     if lacking := [key for key in model.state_dict() if key not in weights and model.is_pretrained(key)]:
-        raise KinemaError(f"the pretrained weights lack {lacking[0]}; their cached file may be the wrong one")
+        raise KinemaError(
+            f"{spec.name}: its pretrained weights lack {lacking[0]}, so their file is the wrong one"
+        )
     copy_weights(model, weights, "the pretrained checkpoint")

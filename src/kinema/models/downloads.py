@@ -1,7 +1,8 @@
 """Downloading pretrained weights. Each is announced, and without a network the error comes at once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,11 @@ from kinema.progress import log
 
 Content = TypeVar("Content")
 _WEIGHT_FILES = "model.safetensors", "pytorch_model.bin"
+_INDEX = ".index.json"
+_ADVICE = (
+    "connect to the network, give a file with --init FILE, or start from random weights with --init none"
+)
+_FOLDER_ADVICE = "connect to the network, or give a folder that holds its files as the model"
 _BYTES_WORTH_A_NOTE = 10**6
 
 
@@ -35,54 +41,90 @@ def url_weights(url: str) -> dict[str, Tensor]:
 def hub_weights(source: str) -> dict[str, Tensor]:
     """Returns the tensors of the file OWNER/NAME[@REVISION]/FILE on the Hugging Face Hub."""
     repository, _, file = source.rpartition("/")
-    return read_published(repository, file, read_checkpoint)
+    return read_published(repository, file, read_checkpoint, _ADVICE)
 
 
 def transformers_weights(source: str) -> dict[str, Tensor]:
     """Returns the tensors of a model in transformers' layout, in a folder or at OWNER/NAME[@REVISION]."""
-    for file in _WEIGHT_FILES:
+    for file in cached_first(source, [name + end for name in _WEIGHT_FILES for end in ("", _INDEX)]):
         with suppress(MissingFile):
-            return read_published(source, file, read_checkpoint)
-        with suppress(MissingFile):
-            shards = set(read_published(source, f"{file}.index.json", read_json)["weight_map"].values())
+            shards = read_published(source, file, _read_index) if file.endswith(_INDEX) else {file}
             parts = (read_published(source, shard, read_checkpoint) for shard in sorted(shards))
             return {key: tensor for part in parts for key, tensor in part.items()}
     raise KinemaError(f"{source}: has no complete {' or '.join(_WEIGHT_FILES)}")
 
 
-def read_published(source: str, file: str, read: Callable[[Path], Content]) -> Content:
+def _read_index(path: Path) -> set[str]:
+    index = read_json(path)
+    if not (isinstance(index, dict) and isinstance(index.get("weight_map"), dict)):
+        raise KinemaError(f"{path}: lists no weights")
+    return set(map(str, index["weight_map"].values()))
+
+
+def cached_first(source: str, files: Sequence[str]) -> list[str]:
+    """Orders the names that a file may have so that one which was downloaded is found without a network."""
+    if Path(source).is_absolute():
+        return list(files)
+    return sorted(files, key=lambda file: not isinstance(_cached(source, file), str))
+
+
+def _cached(repository: str, file: str) -> object:
+    """Returns the cached file's path as text, None if nothing is known, or a mark that there is none."""
+    from huggingface_hub import try_to_load_from_cache
+
+    name, _, revision = repository.partition("@")
+    return try_to_load_from_cache(name, file, revision=revision or None)
+
+
+def read_published(
+    source: str, file: str, read: Callable[[Path], Content], advice: str = _FOLDER_ADVICE
+) -> Content:
     """Reads a file of a folder or of OWNER/NAME[@REVISION]. A damaged cached file is fetched again."""
     if Path(source).is_absolute():
         if not Path(source, file).is_file():
             raise MissingFile(f"{source}: has no {file}")
         return read(Path(source, file))
-    path = _hub_file(source, file)
+    path = _hub_file(source, file, advice)
     try:
         return read(path)
     except KinemaError:
         log.warning(f"{path} is damaged, so it is downloaded again")
-    path = _hub_file(source, file, again=True)
+    path = _hub_file(source, file, advice, again=True)
     try:
         return read(path)
     except KinemaError as error:
         raise KinemaError(f"{error}; it came so twice, so check the network's proxy and try again") from None
 
 
-def _hub_file(repository: str, file: str, *, again: bool = False) -> Path:
+def _hub_file(repository: str, file: str, advice: str, *, again: bool = False) -> Path:
     import huggingface_hub as hub
-    from huggingface_hub.errors import RemoteEntryNotFoundError
+    from huggingface_hub.errors import (
+        EntryNotFoundError,
+        HfHubHTTPError,
+        RepositoryNotFoundError,
+        RevisionNotFoundError,
+    )
 
     name, _, revision = repository.partition("@")
-    with _downloading(f"{name}/{file}"):
-        cached = None if again else hub.try_to_load_from_cache(name, file, revision=revision or None)
+    with _downloading(f"{name}/{file}", advice):
+        cached = None if again else _cached(repository, file)
         if isinstance(cached, str):
             return Path(cached)
         try:
             if cached is None:
-                _announce(name, file, revision or None)
+                with suppress(
+                    EntryNotFoundError
+                ):  # the download has the cache remember that, for offline use
+                    _announce(name, file, revision or None)
                 return Path(hub.hf_hub_download(name, file, revision=revision or None, force_download=again))
-        except RemoteEntryNotFoundError:
-            pass  # the cache remembers this, so that it is known offline too
+        except (RepositoryNotFoundError, RevisionNotFoundError):
+            raise KinemaError(
+                f"{repository}: the Hub has no such model, or it is private or gated; "
+                "check the name, or sign in with `hf auth login`"
+            ) from None
+        except HfHubHTTPError as error:  # a mirror may not say what it is that it lacks
+            if error.response.status_code != HTTPStatus.NOT_FOUND:
+                raise
     raise MissingFile(f"{name}: has no {file}")
 
 
@@ -121,34 +163,29 @@ def timm_config(name: str) -> dict[str, Any]:
 
 def _require_hub(repository: str, *files: str) -> None:
     """Asks the Hub once, unless one of the files is cached. Its client would retry for most of a minute."""
-    import huggingface_hub as hub
+    from huggingface_hub.errors import HfHubHTTPError
 
     name, _, revision = repository.partition("@")
-    cached = (hub.try_to_load_from_cache(name, file, revision=revision or None) for file in files)
-    if not any(isinstance(path, str) for path in cached):
-        _announce(name, files[0], revision or None)
+    if not any(isinstance(_cached(repository, file), str) for file in files):
+        with suppress(HfHubHTTPError):  # the Hub answered, so the download can say what is wrong
+            _announce(name, files[0], revision or None)
 
 
 def _announce(name: str, file: str, revision: str | None) -> None:
     """Says what is about to be downloaded, if it is large. Without a network this raises at once."""
     import huggingface_hub as hub
-    from huggingface_hub.errors import HfHubHTTPError
 
-    try:
-        url = hub.hf_hub_url(name, file, revision=revision)
-        size = hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT).size or 0
-    except HfHubHTTPError:
-        return  # the Hub answered, so the download can say what is wrong
+    url = hub.hf_hub_url(name, file, revision=revision)
+    size = hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT).size or 0
     if size >= _BYTES_WORTH_A_NOTE:
         log.info(f"Downloading {name}/{file} ({size / 1e6:,.0f} MB), once, into {hub.constants.HF_HUB_CACHE}")
 
 
 @contextmanager
-def _downloading(name: str) -> Iterator[None]:
+def _downloading(name: str, advice: str = _ADVICE) -> Iterator[None]:
     try:
         yield
+    except KinemaError:
+        raise
     except Exception as error:  # each client has errors of its own
-        raise KinemaError(
-            f"cannot download the pretrained weights {name} ({first_line(error)}); connect to the network, "
-            "give a file with --init FILE, or start from random weights with --init none"
-        ) from None
+        raise KinemaError(f"cannot download {name} ({first_line(error)}); {advice}") from None

@@ -42,6 +42,8 @@ class ModelSpec(ModelDefaults):
     """This says whether the model can score class names that are given as text."""
     probed: bool = False
     """Unless training settings are given, such a model is used frozen, under a head for few clips."""
+    architecture: str | None = None
+    """A model from the Hub or a folder is built from this, which its runs store."""
     first_classes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     """Where the authors number a data set's classes in an order of their own, this is how it begins."""
 
@@ -50,4 +52,8 @@ class ModelSpec(ModelDefaults):
 
     def derived_settings(self, head: str) -> dict[str, Any]:
         scores_frames = self.has_frame_logits and not (self.has_class_token and head == "token")
-        return {"segment": self.frames_per_segment, "scores_frames": scores_frames}
+        return {
+            "segment": self.frames_per_segment,
+            "scores_frames": scores_frames,
+            "architecture": self.architecture,
+        }

@@ -4,8 +4,8 @@ Assran et al., "V-JEPA 2: Self-Supervised Video Models Enable Understanding, Pre
 The predictor is left out. Positions follow the input, so any size and any even number of frames is right.
 """
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -140,6 +140,22 @@ class _Pooler(nn.Module):
         attention = torch.softmax((keys * query).sum(-1, keepdim=True) * query.shape[-1] ** -0.5, 1)
         parts = self.query_tokens + steps * (attention * values).unflatten(1, (steps, -1)).sum(2).flatten(2)
         return parts + self.mlp(self.norm2(parts.mean(1, keepdim=True)))
+
+
+def shape_of(config: Mapping[str, Any]) -> Shape:
+    """Reads transformers' config."""
+    width, usual = config.get("hidden_size", Shape().width), Shape()
+    has_pooler = "VJEPA2ForVideoClassification" in (config.get("architectures") or ())
+    return Shape(
+        width,
+        config.get("num_hidden_layers", usual.depth),
+        config.get("num_attention_heads", usual.heads),
+        int(width * config.get("mlp_ratio", 4)),
+        config.get("patch_size", usual.patch),
+        config.get("tubelet_size", usual.tubelet),
+        config.get("layer_norm_eps", usual.eps),
+        config.get("num_pooler_layers", usual.pooler_depth) if has_pooler else None,
+    )
 
 
 def build(settings: ModelSettings, classes: int, shape: Shape | None = None) -> VJepa:

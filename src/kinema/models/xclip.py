@@ -4,7 +4,8 @@ Ni et al., "Expanding Language-Image Pretrained Models for General Video Recogni
 The exchange has no sense of order, which comes from the head here. `xclip_text.py` has the rest of X-CLIP.
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -32,8 +33,12 @@ class Shape(NamedTuple):
 
 
 B32 = Shape()
-ATTENTION_KEYS = [(r"attn\.qkv\.", "attn.{q,k,v}_proj."), (r"attn\.proj\.", "attn.out_proj.")]
-BLOCK_KEYS = [*ATTENTION_KEYS, (r"\.attn\.", ".self_attn."), (r"\.norm(\d)\.", r".layer_norm\1.")]
+BLOCK_KEYS = [
+    (r"attn\.qkv\.", "attn.{q,k,v}_proj."),
+    (r"(?<!cross_)attn\.proj\.", "attn.out_proj."),
+    (r"\.attn\.", ".self_attn."),
+    (r"\.norm(\d)\.", r".layer_norm\1."),
+]
 _TRANSFORMERS = [
     *BLOCK_KEYS,
     (r"^stem\.proj\.", "embeddings.patch_embedding."),
@@ -118,6 +123,12 @@ class _Block(nn.Module):
         if self.updates_grid:
             grid = tokens[:, :, 1:].unflatten(2, grid.shape[2:4])
         return Features(grid, tokens[:, :, 0])
+
+
+def shape_of(config: Mapping[str, Any]) -> Shape:
+    """Reads transformers' `vision_config`."""
+    blocks = "hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size"
+    return Shape(*map(config.get, (*blocks, "patch_size", "image_size", "layer_norm_eps"), Shape()))
 
 
 def build(settings: ModelSettings, classes: int, shape: Shape | None = None) -> XClip:

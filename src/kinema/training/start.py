@@ -27,7 +27,10 @@ def starting_model(
         randomness.seed(settings.seed)
         model = build(settings.clip, len(classes), module)
     if weights and settings.init == "pretrained":
-        load_pretrained(model, stored_spec(settings.clip.model) if module is None else module_spec(module))
+        clip = settings.clip
+        load_pretrained(
+            model, stored_spec(clip.model, clip.architecture) if module is None else module_spec(module)
+        )
     elif weights and settings.init != "none":
         _fine_tune(model, weights_file(Path(settings.init)), classes)
     if settings.transfer.run:
