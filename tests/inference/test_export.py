@@ -11,6 +11,7 @@ from kinema.models import BUILT_IN, build
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import write_tensors
 from support import refused, run
+from tiny_transformers import shrink
 
 
 @pytest.fixture(scope="module")
@@ -105,7 +106,8 @@ VARIANTS = [
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("options", [{"model": name} for name in BUILT_IN] + VARIANTS, ids=str)
-def test_every_model_exports(options, tmp_path):
+def test_every_model_exports(options, tmp_path, monkeypatch):
+    shrink(monkeypatch)
     options = {"model": "geodeformer_xs", "frames": 4, "size": 64} | options
     spec = BUILT_IN[options["model"]]
     clip = ClipSettings.part_of(spec.settings(spec.published_settings() | options))

@@ -9,6 +9,7 @@ from kinema.acceleration import optimize
 from kinema.models import BUILT_IN
 from support import shared
 
+pytestmark = pytest.mark.usefixtures("tiny_encoders")
 FAMILIES = [
     "tsn_r18",
     "tsm_r18",

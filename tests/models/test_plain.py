@@ -18,7 +18,7 @@ LAYERS = nn.Conv1d | nn.Conv2d | nn.Conv3d | nn.Linear
 
 
 @pytest.fixture(params=[n if n in QUICK else pytest.param(n, marks=pytest.mark.sweep) for n in CASES])
-def model_and_clips(request):
+def model_and_clips(request, tiny_encoders):
     name = request.param
     model = kinema.create_model(name, 3, frames=2, size=32, dropout=0, drop_path=0, **CASES[name]).eval()
     return model, torch.randn(2, 10 if name == "tdn_r50" else 2, 3, 32, 32)
