@@ -63,7 +63,7 @@ class Audit:
 
     @cached_property
     def copies(self) -> Copies:
-        return Copies(map(self._recording, self.videos))
+        return Copies(map(self._recording, self.videos), files=self.fingerprints)
 
     def overlaps(
         self, samples: Sequence[Sample], others: Sequence[Sample] | None = None

@@ -6,12 +6,13 @@ and files whose fingerprints match in whole or in part. Two clips overlap if the
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from kinema.video.fingerprint import Fingerprint
 from kinema.video.matching import find_matches
+from kinema.video.matching_pixels import whole_copies
 
 _EXACT = 1e-6
 _MATCH_ERROR = 0.1  # seconds by which a match may misplace one copy against the other
@@ -50,10 +51,14 @@ class Copies:
     """Knows which recordings show the same footage, and where.
 
     Given `references`, it compares the recordings with those alone, and else with each other.
+    `files` holds the recordings that can be decoded for a closer look, by path.
     """
 
     def __init__(
-        self, recordings: Iterable[Recording], references: Iterable[Recording] | None = None
+        self,
+        recordings: Iterable[Recording],
+        references: Iterable[Recording] | None = None,
+        files: Mapping[str, Fingerprint] | None = None,
     ) -> None:
         own, others = _by_digest(recordings), _by_digest(references or ())
         self._durations = {digest: recording.duration for digest, recording in (others | own).items()}
@@ -61,11 +66,29 @@ class Copies:
         queries, known = ([r.fingerprint for r in side.values() if r.fingerprint] for side in (own, others))
         for match in find_matches(queries, None if references is None else known):
             one, other = queries[match.query], (queries if references is None else known)[match.reference]
-            if one.digest != other.digest:
-                here = self._on_clock(one, match.query_start, match.query_end)
-                there = self._on_clock(other, match.reference_start, match.reference_end)
-                self._alignments[one.digest].append(_Alignment(other.digest, *here, *there))
-                self._alignments[other.digest].append(_Alignment(one.digest, *there, *here))
+            self._link(one, other, match[2:4], match[4:])
+        distinct = {found.digest: (path, found) for path, found in (files or {}).items()}
+        self._faint: dict[str, list[Recording]] = defaultdict(list)
+        for one, other in whole_copies(dict(distinct.values()), set(self.linked())):
+            self._link(one, other, (0, one.duration), (0, other.duration))
+            self._faint[one.digest].append(own[other.digest])
+            self._faint[other.digest].append(own[one.digest])
+
+    def _link(
+        self, one: Fingerprint, other: Fingerprint, here: tuple[float, float], there: tuple[float, float]
+    ) -> None:
+        if one.digest != other.digest:
+            here, there = self._on_clock(one, *here), self._on_clock(other, *there)
+            self._alignments[one.digest].append(_Alignment(other.digest, *here, *there))
+            self._alignments[other.digest].append(_Alignment(one.digest, *there, *here))
+
+    def with_faint_copies(self, clips: Iterable[Footage]) -> Iterator[Footage]:
+        """Yields each clip, and the same interval of the copies that its fingerprint alone would not find."""
+        for clip in clips:
+            yield clip
+            for copy in self._faint.get(clip.recording.digest, ()):
+                pace = copy.duration / clip.recording.duration
+                yield Footage(copy, clip.start * pace, clip.end * pace)
 
     def linked(self) -> Iterator[tuple[str, str]]:
         """Yields the digests of different recordings that share footage."""

@@ -37,9 +37,14 @@ def inherited_footage(settings: Settings) -> SeenFootage:
 
 def seen_in_training(selection: Selection, settings: Settings, inherited: SeenFootage) -> SeenFootage:
     """Returns the footage that the trained model will have seen."""
-    footage, protocol = selection.audit.footage, official_protocol(selection.dataset, settings)
-    seen = inherited.with_more(footage(selection.of("train")).values(), "training", protocol)
-    return seen.with_more(footage(selection.of("val")).values(), "epoch") if settings.keep == "best" else seen
+    found, protocol = selection.audit, official_protocol(selection.dataset, settings)
+    trained = found.footage(selection.of("train")).values()
+    seen = inherited.with_more(
+        trained if protocol else found.copies.with_faint_copies(trained), "training", protocol
+    )
+    if settings.keep == "best":
+        return seen.with_more(found.footage(selection.of("val")).values(), "epoch")
+    return seen
 
 
 def signature(selection: Selection) -> str:
