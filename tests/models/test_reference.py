@@ -7,6 +7,7 @@ import torch
 
 import kinema
 from kinema.acceleration import optimize
+from kinema.models import BUILT_IN
 from support import published_weights, run, shared, synthetic
 
 LAYOUTS = {
@@ -49,4 +50,5 @@ def test_models_lists_the_published_costs():
     assert {name: listed[name]["gmacs"] for name in published} == pytest.approx(published, abs=0.1)
     assert listed["geodeformer_s"]["gmacs"] - listed["mvitv2_s"]["gmacs"] == pytest.approx(2.9, abs=0.1)
     assert listed["mvitv2_s"]["parameters"] == 34_537_744
-    assert len(listed) == 14
+    assert (listed["xclip_b32"]["download_megabytes"], listed["vjepa2_l"]["licence"]) == (786, "MIT")
+    assert listed.keys() == BUILT_IN.keys()
