@@ -9,7 +9,7 @@ from torch.nn import functional as F
 import kinema
 from kinema.acceleration import optimize
 from kinema.acceleration.depthwise import depthwise
-from kinema.acceleration.kernels import linear
+from kinema.acceleration.kernels import linear, unfused_attention
 from kinema.models.grids import on_frames
 from kinema.models.layers import ConvNorm
 from kinema.models.tsm import TemporalShift
@@ -99,3 +99,12 @@ def test_tanets_filter_has_the_gradients_of_its_formula():
 def test_the_shift_has_the_gradient_of_its_definition():
     grid = torch.randn(2, 3, 1, 2, 16, requires_grad=True)
     assert_same_with_gradients(optimize(TemporalShift())(grid), TemporalShift()(grid), [grid])
+
+
+@pytest.mark.parametrize("most", [1, 4 * 25, 2**24])
+def test_unfused_attention_is_the_same_in_pieces(most, monkeypatch):
+    monkeypatch.setattr("kinema.acceleration.kernels._MOST_PROBABILITIES", most)
+    q, k, v = torch.randn(3, 2, 3, 5, 8)
+    torch.testing.assert_close(
+        unfused_attention(q, k, v), torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    )

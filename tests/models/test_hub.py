@@ -120,6 +120,7 @@ def test_a_run_is_partly_tuned_and_needs_no_folder_afterwards(kind, clips, tmp_p
     before = loaded(source).state_dict()
     ghost = "--ghost.probability", 1, "--ghost.variant", "manifold", "--checkpointing"
     run("train", clips, "--out", out, "--model", source, "--epochs", 1, "--freeze", 2, *ghost, *QUICKLY)
+    assert run_settings({"init": str(out)}).architecture == spec_of(str(source)).architecture
     shutil.rmtree(source)
     after = load_file(out / "model.safetensors")
     changed = {key.split(".")[1] for key in before if "stages" in key and not before[key].equal(after[key])}
@@ -150,6 +151,16 @@ def test_a_run_resumes_exactly_without_its_folder_and_exports(kind, clips, tmp_p
     whole, cut = (load_file(tmp_path / name / "model.safetensors") for name in ("whole", "cut"))
     torch.testing.assert_close(cut, whole, atol=0, rtol=0)
     assert kinema.export(tmp_path / "cut", tmp_path / "cut.onnx")["difference"] < 1e-3
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_weight_gets_a_gradient_as_several_processes_need(kind, tmp_path):
+    model, clips = loaded(save(reference(kind), tmp_path)).train(), torch.randn(2, 4, 3, 32, 32)
+    plain, fast = (
+        torch.autograd.grad(one(clips).square().sum(), list(model.parameters()))
+        for one in (model, kinema.optimize(model))
+    )
+    torch.testing.assert_close(fast, plain)
 
 
 @pytest.mark.sweep

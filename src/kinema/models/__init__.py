@@ -1,12 +1,13 @@
 """The registry of models. To add a family, write its file and list its `SPECS` in `BUILT_IN`."""
 
+import os
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from torch import nn
 
-from kinema.config.clip import ClipSettings
+from kinema.config.clip import HUB_PREFIX, ClipSettings
 from kinema.config.keywords import takes_settings
 from kinema.config.model import BACKBONE_MODEL, ModelSettings
 from kinema.config.settings import Settings
@@ -74,6 +75,8 @@ def stored_spec(name: str, architecture: str | None = None) -> ModelSpec:
     """Returns the spec for a name that a run has stored. Only the user's code can supply a missing one."""
     if architecture:
         return hub.published_spec(name, architecture)
+    if name.startswith(HUB_PREFIX) or os.path.isfile(os.path.join(name, "config.json")):
+        return spec_of(name)
     if name not in _registry:
         raise KinemaError(
             f"this run's model, {name!r}, is not built in, and a run holds no code; in Python, "
