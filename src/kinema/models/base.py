@@ -72,6 +72,13 @@ class VideoModel(nn.Module):
         """Returns (B, steps, classes), whose mean over the steps is the clip's logits."""
         return self.forward_head(self.forward_features(clips, hook))
 
+    def step_logits(self, clips: Tensor) -> Tensor:
+        """Returns (B, steps, classes): what each step in time says on its own."""
+        if self.scores_frames:
+            return self.frame_logits(clips)
+        # Under a class token frames have no logits of their own, so each is shown alone, held still.
+        return torch.stack([self(frame.expand_as(clips)) for frame in clips.split(1, 1)], 1)
+
     def forward_features(self, clips: Tensor, hook: FeatureHook | None = None) -> Tensor:
         """Returns (B, steps, width): a vector for each step in time, or one alone for the whole clip."""
         raise NotImplementedError
