@@ -18,6 +18,10 @@ from kinema.sharding import ONE_PROCESS, ProcessGroup
 _MOST_NAMED = 20
 
 
+class NothingToScore(KinemaError):
+    """The model has seen every readable clip of the split."""
+
+
 @dataclass
 class Selection:
     """The samples that are in use, each with its split, and those that were left out."""
@@ -95,10 +99,13 @@ def for_training(
     settings: DataSettings,
     inherited: SeenFootage | None = None,
     group: ProcessGroup = ONE_PROCESS,
+    *,
+    cross_validates: bool = False,
 ) -> Selection:
     """Splits the data if it has no split, and leaves out of the scores what the model will have seen.
 
-    `inherited` is the footage that the starting weights were trained on.
+    `inherited` is the footage that the starting weights were trained on. A run that `cross_validates`
+    needs no split, and trains on all of such data.
     """
     selection = open_samples(dataset, dataset.samples, group=group)
     found, protocol = selection.audit, official_protocol(dataset, settings)
@@ -107,8 +114,9 @@ def for_training(
     stop_if_too_many(found.unreadable if absent else selection.unreadable(), len(dataset.samples) - absent)
     for warning in shortcuts(found):
         log.warning(warning)
-    if settings.cv_fold or not held_out_split(dataset.samples):
+    if settings.cv_fold or not (held_out_split(dataset.samples) or cross_validates):
         selection.samples = with_val(found, settings)
+    selection.samples = [sample._replace(split=sample.split or "train") for sample in selection.samples]
     held_out = [sample for sample in selection.samples if sample.split != "train"]
     copies = found.overlaps(held_out, selection.of("train"))
     leaks = {late: f"the same footage as {early.name}" for late, early in copies.items()}
@@ -179,5 +187,5 @@ def for_scoring(
     if not selection.samples:
         reasons = " and ".join(dict.fromkeys(selection.left_out.values())) or "none can be read"
         advice = "; give other recordings, or ask for these with --split train" if selection.left_out else ""
-        raise KinemaError(f"{dataset.root}: no video is left to score, as {reasons}{advice}")
+        raise NothingToScore(f"{dataset.root}: no video is left to score, as {reasons}{advice}")
     return selection

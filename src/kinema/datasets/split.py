@@ -19,21 +19,26 @@ def with_val(audit: Audit, settings: DataSettings) -> list[Sample]:
     if fold >= settings.cv_folds:
         raise UsageError(f"cv_fold = {settings.cv_fold}: there are {settings.cv_folds} folds (--cv-folds)")
     pool = [sample for sample in audit.readable if sample.split != "test"]
-    folds = folds_of(audit, pool, settings.cv_folds)
+    folds = folds_of(audit, pool, settings.cv_folds, related_in(audit, pool))
     pool = [s._replace(split="val" if own == fold else "train") for s, own in zip(pool, folds, strict=True)]
     return pool + [sample for sample in audit.readable if sample.split == "test"]
 
 
-def folds_of(audit: Audit, samples: Sequence[Sample], folds: int) -> list[int]:
-    """Returns each sample's fold, keeping together a group, a recording and its copies."""
+def folds_of(audit: Audit, samples: Sequence[Sample], folds: int, sets: list[list[int]]) -> list[int]:
+    """Returns each sample's fold, keeping each of the sets together."""
+    names = [stem(audit.dataset.relative(sample.path)) + sample.span for sample in samples]  # as if prepared
+    return assign_folds(samples, names, sets, folds)
+
+
+def related_in(audit: Audit, samples: Sequence[Sample]) -> list[list[int]]:
+    """Returns the samples' numbers, in sets that are joined by a group, a recording or its copies."""
     links: list[tuple[Hashable, Hashable]] = [
-        (("digest", a), ("digest", b)) for a, b in audit.copies.linked()
+        (("digest", one), ("digest", other)) for one, other in audit.copies.linked()
     ]
     for path, video in audit.videos.items():
         # A folder of frames beside the video of the same name was extracted from it.
         links += [(path, ("digest", video.digest)), (path, ("name", stem(path)))]
-    names = [stem(audit.dataset.relative(sample.path)) + sample.span for sample in samples]  # as if prepared
-    return assign_folds(samples, names, related(samples, links), folds)
+    return related(samples, links)
 
 
 def related(samples: Sequence[Sample], links: Iterable[tuple[Hashable, Hashable]] = ()) -> list[list[int]]:

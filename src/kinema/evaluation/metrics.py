@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 CALIBRATION_BINS = 15
+_MOST_SUSPECTS = 20
 EVENT_OVERLAP = 0.2
 """The least intersection over union, in time, at which a found event is a true one."""
 
@@ -23,6 +24,8 @@ class Scores:
     frame_accuracy: float | None = None
     unreadable: dict[str, str] = field(default_factory=dict)
     left_out: dict[str, str] = field(default_factory=dict)
+    cross_validated: bool = False
+    """Whether each row comes from a model that was fitted without that clip's fold."""
 
     @property
     def predicted(self) -> NDArray[np.int64]:
@@ -65,6 +68,23 @@ class Scores:
         np.add.at(counts, (truth[labelled], self.predicted[labelled]), 1)
         return counts
 
+    def suspect_labels(self) -> list[dict[str, Any]]:
+        """Lists the clips whose own label is unlikely while another class is likely, the clearest first."""
+        own = np.where(self.labels, self.probabilities, 1).min(1, initial=1)
+        others = np.where(self.labels, 0, self.probabilities)
+        doubt = others.max(1, initial=0) - (0 if self.multi_label else own)
+        names = np.array(self.classes, object)
+        return [
+            {
+                "video": self.videos[row],
+                "label": ", ".join(names[self.labels[row]]),
+                "predicted": self.classes[others[row].argmax()],
+                "probability": float(others[row].max()),
+            }
+            for row in np.argsort(-doubt, kind="stable")[:_MOST_SUSPECTS]
+            if doubt[row] > 0.5
+        ]
+
     def summary(self) -> dict[str, Any]:
         """The commands' JSON document. A metric that does not apply is None."""
         top1, chosen = self.top(1), self.chosen()
@@ -84,6 +104,7 @@ class Scores:
             "per_class": dict(zip(self.classes, map(_fraction, hits, present), strict=True)),
             "per_class_precision": dict(zip(self.classes, map(_fraction, hits, chosen.sum(0)), strict=True)),
             "per_class_videos": dict(zip(self.classes, present.tolist(), strict=True)),
+            "cross_validated": self.cross_validated,
             "unreadable": with_reasons(self.unreadable),
             "left_out": with_reasons(self.left_out),
         }

@@ -14,6 +14,15 @@ from kinema.progress import track
 from kinema.sharding import ONE_PROCESS, ProcessGroup, sharded
 
 
+def label_table(samples: Sequence[Sample], classes: Sequence[str]) -> np.ndarray:
+    """Returns booleans with a row for each sample and a column for each class."""
+    columns = {class_key(name): column for column, name in enumerate(classes)}
+    labels = np.zeros((len(samples), len(classes)), bool)
+    for row, sample in enumerate(samples):
+        labels[row, [columns[class_key(label)] for label in sample.labels]] = True
+    return labels
+
+
 def score(
     predictor: Predictor,
     samples: Sequence[Sample],
@@ -31,12 +40,11 @@ def score(
 
     outcomes = list(zip(samples, sharded(score_shard, samples, group), strict=True))
     scored = [(sample, found) for sample, found in outcomes if isinstance(found, tuple)]
-    columns = {class_key(name): column for column, name in enumerate(metadata.classes)}
     shape = len(scored), len(metadata.classes)
-    probabilities, labels, votes = np.zeros(shape, np.float32), np.zeros(shape, bool), np.zeros(shape, int)
-    for row, (sample, found) in enumerate(scored):
+    probabilities, votes = np.zeros(shape, np.float32), np.zeros(shape, int)
+    for row, (_, found) in enumerate(scored):
         probabilities[row], votes[row] = found
-        labels[row, [columns[class_key(label)] for label in sample.labels]] = True
+    labels = label_table([sample for sample, _ in scored], metadata.classes)
     by_frame = bool(scored) and metadata.clip.scores_frames and not metadata.multi_label
     return Scores(
         metadata.classes,

@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from kinema.config.clip import parse_views
 from kinema.errors import UnreadableVideo
 from kinema.inference.engine import Engine, Floats, Outputs
+from kinema.inference.familiarity import Familiarity
 from kinema.preprocess.cropping import scoring_canvas, scoring_crops
-from kinema.preprocess.reader import ClipReader, Source, cut, stack_clips
-from kinema.preprocess.sampling import View, seconds_covered
+from kinema.preprocess.reader import ClipReader, Source, cut, frame_range, stack_clips
+from kinema.preprocess.sampling import View, piece_seconds
 from kinema.runs.metadata import ModelMetadata
 from kinema.video import Video
 from kinema.video.picture import Pixels
@@ -32,6 +33,24 @@ class VideoOutput(NamedTuple):
     frame_votes: NDArray[np.int64]
     """For each class, this counts the sampled frames that picked it."""
     view_probabilities: Floats
+    unfamiliar: bool | None
+    """Whether no view is like the training footage; None for a model that cannot tell."""
+
+
+def plan_clips(
+    reader: ClipReader, source: Source, views: str | None = None, *, covers: bool
+) -> tuple[Video, list[list[int]]]:
+    """Returns the video and the frame numbers of each of its views.
+
+    With `covers`, a video that is longer than the views cover is cut into pieces, and each gets all of them.
+    """
+    video, frames = reader.open(source)
+    clips = parse_views(views or reader.settings.views)[0]
+    longest = piece_seconds(reader.settings, frame_range(video, frames).duration) if covers else None
+    pieces = cut(video, frames, longest)
+    return video, [
+        reader.frame_numbers(video, piece, View(n, clips)) for piece in pieces for n in range(clips)
+    ]
 
 
 class Predictor:
@@ -39,6 +58,7 @@ class Predictor:
 
     def __init__(self, engine: Engine, metadata: ModelMetadata, reader: ClipReader | None = None) -> None:
         self.engine, self.metadata, self.reader = engine, metadata, reader or ClipReader(metadata.clip)
+        self.familiarity = Familiarity(metadata.prototypes) if metadata.prototypes else None
         self._clip_pixels = metadata.clip.frames * metadata.clip.segment * metadata.clip.size**2
 
     def run(
@@ -53,19 +73,8 @@ class Predictor:
             yield from ((key, None if pixels is None else Outputs(*rows.popleft())) for key, pixels in batch)
 
     def plan(self, source: Source, views: str | None = None) -> tuple[Video, list[list[int]]]:
-        """Returns the video and the frame numbers of each clip that is scored.
-
-        Unless the views are given or follow a published protocol, a video that is longer than they cover
-        is cut into pieces, and each piece gets all of them.
-        """
-        video, frames = self.reader.open(source)
-        clips = parse_views(views or self.metadata.clip.views)[0]
-        longest = seconds_covered(self.metadata.clip) if self._covers(views) else None
-        return video, [
-            self.reader.frame_numbers(video, piece, View(number, clips))
-            for piece in cut(video, frames, longest)
-            for number in range(clips)
-        ]
+        """Returns the video and the frame numbers of each clip that is scored."""
+        return plan_clips(self.reader, source, views, covers=self._covers(views))
 
     def outputs(
         self, sources: Iterable[Source], views: str | None = None
@@ -100,12 +109,17 @@ class Predictor:
         stream = ((number, crop) for number, found in enumerate(videos) for crop in cropped(number, found))
         for number, results in groupby(self.run(stream), key=lambda result: result[0]):
             found = [output for _, output in results if output is not None]
-            yield failures.pop(number) if number in failures else self._merge(found, clips * crops, views)
+            yield (
+                failures.pop(number)
+                if number in failures
+                else self.merge(found, clips * crops, self._covers(views))
+            )
 
     def _covers(self, views: str | None) -> bool:
         return self.metadata.covers_long_clips and views is None
 
-    def _merge(self, outputs: list[Outputs], views_a_piece: int, views: str | None) -> VideoOutput:
+    def merge(self, outputs: list[Outputs], views_a_piece: int, covers: bool) -> VideoOutput:
+        """Joins the outputs of one video's views."""
         metadata = self.metadata
         probabilities, logits, frame_logits, embeddings = map(np.stack, zip(*outputs, strict=True))
 
@@ -118,11 +132,22 @@ class Predictor:
             )
 
         every = np.arange(len(outputs))
+        unfamiliar = self.familiarity.is_unfamiliar(embeddings) if self.familiarity else None
+        # Views of something that the model has never seen must not outvote those that it knows.
+        known = every[~unfamiliar] if covers and unfamiliar is not None and not unfamiliar.all() else every
         if metadata.multi_label:  # a class is in the video if it is in any piece of it
-            merged = np.max([mean(piece) for piece in every.reshape(-1, views_a_piece)], 0)
+            merged = np.max(
+                [mean(piece) for piece in every.reshape(-1, views_a_piece) if np.isin(piece, known).any()], 0
+            )
         else:
             # A video in which something happens is of that class, however long nothing happens around it.
-            active = every[probabilities.argmax(1) != metadata.background_index]
-            merged = mean(active if len(active) and self._covers(views) else every)
+            active = known[probabilities[known].argmax(1) != metadata.background_index]
+            merged = mean(active if len(active) and covers else known)
         votes = np.bincount(frame_logits.argmax(-1).ravel(), minlength=len(metadata.classes))
-        return VideoOutput(merged, embeddings.mean(0), votes, probabilities)
+        return VideoOutput(
+            merged,
+            embeddings.mean(0),
+            votes,
+            probabilities,
+            None if unfamiliar is None else bool(unfamiliar.all()),
+        )

@@ -64,14 +64,19 @@ def window_seconds(settings: ClipSettings, median: float, shortest_class: float,
 
     An action that is much shorter than the window would never fill it, and so could never be found.
     """
+    if spreads_over_clip(settings):
+        return min(median, max(shortest_class, settings.frames / fps))
     fitting = min(shortest_class, max(_SHORTEST_CLASS_FRACTION * shortest_class, SHORTEST_WINDOW))
     return min(seconds_spanned(settings, median, fps), max(fitting, settings.frames / fps))
 
 
-def seconds_covered(settings: ClipSettings) -> float | None:
-    """Returns the length of the longest clip that the settings' views cover without a gap."""
-    views = parse_views(settings.views)[0]
-    return settings.span and settings.span * (_STRETCH_LIMIT if spreads_over_clip(settings) else views)
+def piece_seconds(settings: ClipSettings, duration: float) -> float:
+    """Returns the longest piece of a clip of this duration that the settings' views cover."""
+    if not settings.span:
+        return duration
+    if not spreads_over_clip(settings):
+        return settings.span * parse_views(settings.views)[0]
+    return duration if duration <= _STRETCH_LIMIT * settings.span else PACE_JITTER * settings.span
 
 
 def spreads_over_clip(settings: ClipSettings) -> bool:

@@ -7,11 +7,21 @@ from pydantic import ValidationError
 
 from kinema.config.base import Group
 from kinema.config.clip import ClipSettings
+from kinema.config.probe import ProbeLayout
 from kinema.errors import KinemaError
 from kinema.names import class_key
 from kinema.runs.tensors import read_tensors
 
 WEIGHTS = "model.safetensors"
+
+
+class Prototypes(Group):
+    """Embeddings of training clips, and the cosine distance from them beyond which a clip is unfamiliar."""
+
+    width: int
+    vectors: str
+    """Rows of int8 in base64."""
+    limit: float
 
 
 class ModelMetadata(Group):
@@ -30,6 +40,10 @@ class ModelMetadata(Group):
     """The frame rate that was given in training for footage without a clock of its own."""
     footage: dict[str, Any] = {}  # noqa: RUF012
     """The footage that the model has seen, so that it is never scored by accident."""
+    probe: ProbeLayout | None = None
+    prototypes: Prototypes | None = None
+    out_of_fold: dict[str, Any] = {}  # noqa: RUF012
+    """The cross-validated predictions of a model that was fitted on all of its data."""
 
     @property
     def background_index(self) -> int:
