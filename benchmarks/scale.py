@@ -87,7 +87,7 @@ if __name__ == "__main__":
     tables = {table.__name__: table for table in (listing, videos, timeline)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables))
-    parser.add_argument("--model", help="a run of the default recipe, for the timeline")
+    parser.add_argument("--model", help="a run of tsm_r18, for the timeline")
     parser.add_argument("--shared", type=Path, default=HERE.parent.parent / "shared")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:

@@ -48,6 +48,22 @@ def trained(clips, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """The folder of a tiny X-CLIP with random weights."""
+    from tiny_transformers import reference, save
+
+    return save(reference("xclip"), tmp_path_factory.mktemp("encoder"))
+
+
+@pytest.fixture
+def tiny_default(tiny_encoder, monkeypatch):
+    """Puts the tiny encoder in the place of those that `--model auto` downloads."""
+    from tiny_transformers import use_in_probes
+
+    use_in_probes(tiny_encoder, monkeypatch)
+
+
+@pytest.fixture(scope="session")
 def colour_model(tmp_path_factory):
     """A run on 2 s clips of red, blue and idle, which is its background. Not to be changed."""
     from colours import COLOURS, film, train_on_colours

@@ -46,7 +46,7 @@ def runnable(page):
 
 @pytest.mark.sweep
 @pytest.mark.parametrize("page", [page for page in PAGES if runnable(page)], ids=lambda page: page.name)
-def test_the_page_runs(page, clips, trained, tmp_path, monkeypatch):
+def test_the_page_runs(page, clips, trained, tiny_default, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(clips, "my-clips")
     shutil.copy(clips / "val/left/left-00.mp4", "clip.mp4")

@@ -4,6 +4,7 @@ import json
 
 import torch
 
+from kinema.config import recipes
 from kinema.models import vjepa, xclip
 
 XCLIP = xclip.Shape(width=24, depth=3, heads=2, hidden=40, patch=8, size=32)
@@ -17,6 +18,14 @@ def shrink(monkeypatch):
     """Makes `xclip_b32` and `vjepa2_l` tiny."""
     monkeypatch.setattr(xclip, "B32", XCLIP)
     monkeypatch.setattr(vjepa, "LARGE", VJEPA)
+
+
+def use_in_probes(folder, monkeypatch):
+    changed = {
+        name: {"extractors": [one and one | {"model": str(folder)} for one in recipe["extractors"]]}
+        for name, recipe in recipes.probe_recipes().items()
+    }
+    monkeypatch.setattr(recipes, "probe_recipes", lambda: changed)
 
 
 def reference(kind, **changes):

@@ -37,6 +37,7 @@ _HOMES = {
     "load_weights": "models.weights",
     "optimize": "acceleration",
     "prepare": "workflows.prepare",
+    "push": "workflows.sharing",
     "register_model": "models",
     "smoothed_cross_entropy": "training.loss",
     "train": "workflows.train",

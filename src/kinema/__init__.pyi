@@ -28,6 +28,7 @@ from kinema.video.reader import Video as Video
 from kinema.workflows.clip_dataset import ClipDataset as _ClipDataset
 from kinema.workflows.recognizer import Recognizer as _Recognizer
 from kinema.workflows.recognizer import Timeline, VideoLike
+from kinema.workflows.sharing import push as push
 
 __version__: str
 
@@ -244,6 +245,7 @@ def check(
     views: str = ...,
     merge: Literal["probabilities", "logits"] = ...,
     recipe: PathLike = ...,
+    probe: bool | None = ...,
     init: PathLike = ...,
     epochs: int | None = ...,
     batch_size: int = ...,
@@ -366,6 +368,7 @@ def compare(
     views: str = ...,
     merge: Literal["probabilities", "logits"] = ...,
     recipe: PathLike = ...,
+    probe: bool | None = ...,
     init: PathLike = ...,
     epochs: int | None = ...,
     batch_size: int = ...,
@@ -619,6 +622,7 @@ def fit(
     views: str = ...,
     merge: Literal["probabilities", "logits"] = ...,
     recipe: PathLike = ...,
+    probe: bool | None = ...,
     init: PathLike = ...,
     epochs: int | None = ...,
     batch_size: int = ...,
@@ -715,6 +719,7 @@ def import_checkpoint(
 def load(
     model: PathLike,
     *,
+    labels: Sequence[str] | None = ...,
     module: nn.Module | None = ...,
     precision: Literal["auto", "fp32", "bf16", "fp16"] = ...,
     device: Literal["auto", "cpu", "cuda", "mps"] = ...,
@@ -808,6 +813,7 @@ def train(
     views: str = ...,
     merge: Literal["probabilities", "logits"] = ...,
     recipe: PathLike = ...,
+    probe: bool | None = ...,
     init: PathLike = ...,
     epochs: int | None = ...,
     batch_size: int = ...,

@@ -55,10 +55,7 @@ def _spread(steps: Tensor, frames: int) -> Tensor:
 
 
 def _votes(model: VideoModel, inputs: Tensor, frames: int) -> list[int]:
-    if model.scores_frames:
-        return _spread(model.frame_logits(inputs)[0], frames).argmax(1).tolist()
-    # Under a class token frames have no logits of their own, so each is shown alone, held still.
-    return [int(model(frame.expand_as(inputs)).argmax()) for frame in inputs.split(1, 1)]
+    return _spread(model.step_logits(inputs)[0], frames).argmax(1).tolist()
 
 
 def _warped(model: VideoModel, inputs: Tensor, frames: Tensor) -> dict[str, Tensor]:

@@ -146,7 +146,7 @@ def test_bad_input_gets_a_short_error_and_leaves_nothing(clips, trained, tmp_pat
         raise ConnectionError("no route")
 
     monkeypatch.setattr("timm.create_model", offline)
-    assert "cannot download the pretrained weights resnet18.tv_in1k" in refused("train", clips, *out)
+    assert "cannot download resnet18.tv_in1k" in refused("train", clips, *out, "--model", "tsm_r18")
     assert not (tmp_path / "run").exists()
 
     before = (trained / "model.safetensors").read_bytes()

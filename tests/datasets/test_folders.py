@@ -172,7 +172,9 @@ def test_a_class_tied_to_a_resolution_gets_a_warning_and_the_sheet_shows_clips(o
     assert kinema.check(own_clips)["warnings"] == []
     for seed in range(4):
         encode(own_clips / f"train/<b>phone/{seed}.mp4", drifting(5, 64, 32, seed), rate=12)
-    outcome = run("check", own_clips, "--sheet", tmp_path / "sheet.html")
+    run("check", own_clips, "--sheet", tmp_path / "probe.html")
+    assert (tmp_path / "probe.html").read_text().count("data:image/jpeg") == 11
+    outcome = run("check", own_clips, "--sheet", tmp_path / "sheet.html", "--model", "tsm_r18")
     assert "tied to one resolution" in outcome.out
     assert "<b>phone (32x64)" in outcome.out
     page = (tmp_path / "sheet.html").read_text()

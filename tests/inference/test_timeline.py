@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import kinema
 from kinema.config.clip import ClipSettings
 from kinema.config.timeline import TimelineSettings
-from kinema.inference.segments import Rules, segments, smoothed
+from kinema.inference.segments import SegmentRules, segments, smoothed
 from kinema.inference.windows import TimeBin
 from kinema.report.fonts import font_for
 from kinema.runs.metadata import ModelMetadata
@@ -219,7 +219,9 @@ def test_events_are_scored_and_thresholds_fitted_and_stored(model, recording, tm
 @given(st.lists(st.integers(0, 2), max_size=60), st.floats(0, 3), st.floats(0, 3), st.floats(0, 3))
 def test_segments_never_overlap_and_are_long_enough(winners, shortest, merge_gap, smoothing):
     metadata = ModelMetadata(clip=ClipSettings(span=1.0), classes=["a", "b", "idle"], background="idle")
-    rules = Rules.of(metadata, TimelineSettings(shortest=shortest, merge_gap=merge_gap, smoothing=smoothing))
+    rules = SegmentRules.of(
+        metadata, TimelineSettings(shortest=shortest, merge_gap=merge_gap, smoothing=smoothing)
+    )
     scored = [(TimeBin(n / 4, (n + 1) / 4, n // 40), np.eye(3)[winner]) for n, winner in enumerate(winners)]
     evened = list(smoothed(scored, rules))
     assert [cell for cell, _ in evened] == [cell for cell, _ in scored]

@@ -93,14 +93,16 @@ def test_pixels_are_normalised_as_the_models_own_processor_does(kind, name, opti
     clip = torch.randint(256, (4, 3, 32, 32), dtype=torch.uint8)
     frames = list(clip.permute(0, 2, 3, 1).numpy())
     (expected,) = processor(frames, do_resize=False, do_center_crop=False, return_tensors="pt").values()
-    torch.testing.assert_close(Normalise(run_settings({"model": str(tmp_path)}))(clip[None]), expected)
+    torch.testing.assert_close(
+        Normalise(run_settings({"model": str(tmp_path), "probe": False}))(clip[None]), expected
+    )
 
 
 def test_a_model_that_was_saved_without_its_processor_gets_its_familys(tmp_path):
     reference("timesformer").config.save_pretrained(tmp_path)
-    assert run_settings({"model": str(tmp_path)}).mean == pytest.approx([0.45] * 3)
+    assert run_settings({"model": str(tmp_path), "probe": False}).mean == pytest.approx([0.45] * 3)
     (tmp_path / "processor_config.json").write_text(json.dumps({"image_processor": {"image_mean": MEAN}}))
-    assert run_settings({"model": str(tmp_path)}).mean == pytest.approx(MEAN)
+    assert run_settings({"model": str(tmp_path), "probe": False}).mean == pytest.approx(MEAN)
 
 
 @pytest.mark.parametrize("kind", ["videomae", "timesformer", "vivit"])

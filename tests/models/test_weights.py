@@ -196,8 +196,8 @@ def test_uniformer_inflates_its_image_start(tmp_path, monkeypatch):
     image = {name: t[:, :, 0] if t.ndim == 5 else t for name, t in published_weights("uniformer_s").items()}
     torch.save({"model": image}, tmp_path / "start.pth")
     files = {("Sense-X/uniformer_image", "uniformer_small_in1k.pth"): tmp_path / "start.pth"}
-    monkeypatch.setattr("kinema.models.downloads._require_hub", lambda *asked: None)
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *asked: files[asked])
+    monkeypatch.setattr("kinema.models.downloads._announce", lambda *asked: None)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *asked, **options: files[asked])
     model = kinema.create_model("uniformer_s", 2, pretrained=True)
     torch.testing.assert_close(model.stages[0][0][1].attn.weight[:, :, 4], image["blocks1.1.attn.weight"] / 5)
     torch.testing.assert_close(model.stem[0].proj.weight.sum(2), image["patch_embed1.proj.weight"])

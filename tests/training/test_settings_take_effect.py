@@ -310,7 +310,10 @@ def test_schedules_and_multipliers_are_the_authors():
 
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_models_keep_their_published_input_unless_the_recipe_asks(name):
-    settings, published = run_settings({"model": name}), Settings.parse(BUILT_IN[name].published)
+    settings, published = (
+        run_settings({"model": name, "probe": False}),
+        Settings.parse(BUILT_IN[name].published),
+    )
     asked = name.startswith("tsm") or name.endswith("_xs")
     assert (settings.input, settings.sampling) == (
         ("motion", "window") if asked else ("rgb", published.sampling)

@@ -130,6 +130,18 @@ def test_sgd_has_no_momentum_after_a_first_step_that_overflowed(monkeypatch):
 
 def test_a_run_resumes_with_less_memory_and_in_another_precision(clips, tmp_path, monkeypatch):
     flags, call, seen = [clips, "--out", tmp_path, *TINY, "--epochs", 1], TrainStep.__call__, []
+    flags += [
+        "--model",
+        "tsm_r18",
+        "--init",
+        "none",
+        "--frames",
+        2,
+        "--freeze",
+        4,
+        "--views",
+        "1x1",
+    ]  # a CPU's fp16 is slow
 
     def interrupted(step, batch, number, rate):
         seen.append((step.settings.accumulate, step.model.checkpointing, step.runtime.precision))

@@ -14,7 +14,7 @@ from support import ROOT, TINY, refused, run
 
 
 def test_recipes_are_listed_with_the_papers_figure_marked_as_theirs():
-    assert len(run("recipes", "--json").json) == 1 + 24 + 6
+    assert len(run("recipes", "--json").json) == 3 + 24 + 6
     printed = run("recipes", "tsm_r50-ssv1").out
     assert "not reproduced here: top-1 46.88" in printed
     values = tomllib.loads(printed)

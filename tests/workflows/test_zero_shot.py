@@ -17,6 +17,7 @@ from kinema.explanation import explain_clip
 from kinema.models import BUILT_IN
 from kinema.workflows.recognizer import Recognizer
 from kinema.workflows.zero_shot import is_model_name, label_texts, load_with_labels
+from support import refused, run
 from tiny_transformers import reference, save
 
 EXACT = MachineSettings(precision="fp32", device="cpu")
@@ -132,3 +133,16 @@ def test_a_path_is_told_without_torch(trained):
     code = "import sys; from kinema.workflows.zero_shot import is_model_name\n"
     code += f"print(is_model_name({str(trained)!r}), 'torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False False"
+
+
+def test_the_commands_take_labels_from_a_flag_or_from_the_data(tiny, trained, own_clips):
+    folder, video = tiny[1], own_clips / "val/left/left-00.mp4"
+    (entry,) = run("predict", folder, video, "--labels", "wave, sit down,", "--json").json
+    assert {found["label"] for found in entry["predictions"]} == {"wave", "sit down"}
+    (entry,) = run("predict", folder, video, "--labels", "wave,sit", "--timeline", "--json").json
+    assert {segment["label"] for segment in entry["segments"]} <= {"wave", "sit"}
+    (own_clips / "val/left").rename(own_clips / "val/SitDown")
+    assert run("evaluate", folder, own_clips / "val", "--json").json["per_class_videos"]["SitDown"] == 3
+    assert "--labels" in refused("predict", folder, video, code=2)
+    assert "of its own" in refused("predict", trained, video, "--labels", "a,b", code=2)
+    assert "cannot read labels" in refused("predict", "tsm_r18", video, "--labels", "a,b", code=2)

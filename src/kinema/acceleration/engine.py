@@ -11,6 +11,7 @@ from kinema.inference.engine import Outputs, Placement
 from kinema.machine import Parallelism
 from kinema.models import build
 from kinema.models.base import VideoModel
+from kinema.models.probe import Probe
 from kinema.models.weights import WithoutRandomStart, load_weights
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import read_tensors
@@ -29,10 +30,17 @@ class Network(nn.Module):
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Returns the fields of `Outputs`."""
         vectors = self.model.forward_features(self.normalise(clips)).float()
-        frame_logits = self.model.forward_head(vectors) / self.temperature
-        logits = frame_logits.mean(1)
-        probabilities = torch.sigmoid(logits) if self.multi_label else torch.softmax(logits, -1)
-        return probabilities, logits, frame_logits, vectors.mean(1)
+        return outputs_of(self.model, vectors, self.temperature, self.multi_label)
+
+
+def outputs_of(
+    model: VideoModel, vectors: Tensor, temperature: float, multi_label: bool
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Returns the fields of `Outputs` for what the model's encoder gave."""
+    frame_logits = model.forward_head(vectors) / temperature
+    logits = frame_logits.mean(1)
+    probabilities = torch.sigmoid(logits) if multi_label else torch.softmax(logits, -1)
+    return probabilities, logits, frame_logits, vectors.mean(1)
 
 
 class TorchEngine:
@@ -57,6 +65,7 @@ def load_engine(
     weights, document = read_tensors(path)
     metadata = ModelMetadata.from_document(document, path)
     with randomness.reserved(), WithoutRandomStart():
-        model = build(metadata.clip, len(metadata.classes), module)
+        classes = len(metadata.classes)
+        model = Probe.of(metadata.probe, classes) if metadata.probe else build(metadata.clip, classes, module)
     load_weights(model, weights, origin=str(path))
     return TorchEngine(model.eval(), metadata, runtime), metadata

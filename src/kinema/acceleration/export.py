@@ -13,6 +13,7 @@ import torch
 
 from kinema.acceleration.engine import Network
 from kinema.acceleration.folding import fold_batch_norm
+from kinema.errors import KinemaError
 from kinema.inference.engine import Outputs
 from kinema.inference.onnx import INPUT
 from kinema.models.base import VideoModel
@@ -20,6 +21,10 @@ from kinema.runs.checksum import seal, unsealed
 from kinema.runs.metadata import ModelMetadata
 from kinema.runs.tensors import HEADER
 from kinema.video.picture import Pixels
+
+_LARGEST_FILE = 2_000_000_000
+_EXACT = "exact_"
+"""Begins the names of the nodes that int8 leaves alone: a probe's optical flow, crop and head."""
 
 
 def random_clips(metadata: ModelMetadata, count: int) -> Pixels:
@@ -30,6 +35,8 @@ def random_clips(metadata: ModelMetadata, count: int) -> Pixels:
 
 def write_onnx(model: VideoModel, metadata: ModelMetadata, path: Path) -> None:
     network = Network(fold_batch_norm(model).cpu(), metadata).eval().requires_grad_(False)
+    if (size := sum(tensor.nbytes for tensor in network.state_dict().values())) > _LARGEST_FILE:
+        raise KinemaError(f"the model has {size / 1e9:.1f} GB of weights, and one ONNX file holds 2 GB")
     with _quiet():
         program = torch.onnx.export(
             network, (torch.from_numpy(random_clips(metadata, 2)),),
@@ -38,6 +45,8 @@ def write_onnx(model: VideoModel, metadata: ModelMetadata, path: Path) -> None:
         )  # fmt: skip
     assert program is not None
     for node in program.model.graph.all_nodes():
+        if metadata.probe and ".encoders." not in node.metadata_props.get("pkg.torch.onnx.name_scopes", ""):
+            node.name = f"{_EXACT}{node.name}"
         node.metadata_props.clear()  # stack traces, with this machine's paths
     program.model.metadata_props.update(_properties(metadata))
     program.save(path, external_data=False)
@@ -84,6 +93,8 @@ def _worth_quantising(graph: Any) -> list[str]:
     passing = {"Relu", "MaxPool", "Reshape", "Transpose", "Slice", "Pad", "Concat", "Add"}
     chosen, quantised = [], set()
     for node in graph.node:
+        if node.name.startswith(_EXACT):
+            continue
         operands = node.input if node.op_type in ("Add", "Concat") else node.input[:1]
         has_weights = node.op_type in ("Conv", "MatMul", "Gemm") and node.input[1] in constants
         if has_weights and not any(part in node.input[1] for part in ("head", "deformers")):

@@ -92,6 +92,7 @@ def evaluate_command(
 def predict_command(
     model: str,
     videos: list[str],
+    labels: str | None,
     top: int,
     views: str | None,
     embeddings: str | None,
@@ -108,13 +109,15 @@ def predict_command(
 
     own = {name: settings.pop(name) for name in TimelineSettings.model_fields if name in settings}
     given, videos = videos, videos_in(videos)
+    if labels is not None:
+        settings["labels"] = [label.strip() for label in labels.split(",") if label.strip()]
     if timeline:
-        from kinema.inference.segments import Rules
+        from kinema.inference.segments import SegmentRules
         from kinema.workflows.timelines import TimelineFiles, timelines
 
         _refuse("does not go with --timeline", views=views, embeddings=embeddings)
         files, recognizer = TimelineFiles(out, model, given, videos, overwrite), load(model, **settings)
-        rules = Rules.of(recognizer.metadata, TimelineSettings.parse(own))
+        rules = SegmentRules.of(recognizer.metadata, TimelineSettings.parse(own))
         shown = _show_each(timelines(recognizer, videos, files, rules, fps, font), as_json, text.timeline)
     else:
         _refuse("needs --timeline", out=out, font=font, **own)
@@ -153,6 +156,13 @@ def export_command(as_json: bool, settings: Given, **arguments: Any) -> None:
     _show(export(**arguments, **settings), as_json)
 
 
+def push_command(as_json: bool, settings: Given, **arguments: Any) -> None:
+    from kinema.workflows.sharing import push
+
+    name = push(**arguments)
+    _show({"model": name}, as_json, [f"Uploaded; load it as {name}"])
+
+
 def prepare_command(as_json: bool, settings: Given, **arguments: Any) -> None:
     from kinema.workflows.prepare import prepare
 
@@ -188,10 +198,20 @@ def models_command(as_json: bool, settings: Given) -> None:
 
     models = list_models()
     rows = [
-        (m["name"], f"{m['parameters']:,}", f"{m['gmacs']:.1f}", m["frames"], m["size"], m["start"])
+        (
+            m["name"],
+            f"{m['parameters']:,}",
+            f"{m['gmacs']:.1f}",
+            m["frames"],
+            m["size"],
+            m["download_megabytes"] or "-",
+            m["start"],
+            m["licence"] or "-",
+        )
         for m in models
     ]
-    table = text.table([("Model", "Parameters", "GMACs", "Frames", "Size", "Pretrained on"), *rows], (0, 5))
+    titles = "Model", "Parameters", "GMACs", "Frames", "Size", "Download MB", "Pretrained on", "Licence"
+    table = text.table([titles, *rows], (0, 6, 7))
     _show(models, as_json, [*table, "", "Counted with 400 classes, for one view of the published clip."])
 
 

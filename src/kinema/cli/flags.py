@@ -18,7 +18,7 @@ from kinema.errors import UsageError
 
 _TRAINING = ModelSettings, TrainSettings, InputSettings, DataSettings, MachineSettings, ProcessSettings
 _DATA = "class folders, a table or list file, or a benchmark's folder"
-_MODEL = "a run folder, its model.safetensors or an exported .onnx file"
+_MODEL = "a run folder, its model.safetensors, an exported .onnx file, hf:OWNER/NAME, or xclip_b32 untrained"
 _FPS = "frame rate of folders of numbered frames; by default the one given in training, or 30"
 _FOLDS = "cv_fold", "cv_folds"
 _SETTING = "setting "
@@ -112,6 +112,7 @@ def _commands(show_all: bool) -> tuple[_Parser, dict[str, _Parser]]:
     own.add_argument(
         "videos", nargs="+", metavar="VIDEO", help="files, also as a.mp4#t=3,6, or folders to search"
     )
+    own.add_argument("--labels", metavar="A,B", help="the classes in words, for a model such as xclip_b32")
     own.add_argument("--top", type=int, default=5, metavar="K", help="classes to show for each video (5)")
     own.add_argument("--views", metavar="CLIPSxCROPS", help="such as 10x3; by default the model's own")
     own.add_argument("--embeddings", metavar="FILE.npz", help="write one vector for each video")
@@ -139,6 +140,11 @@ def _commands(show_all: bool) -> tuple[_Parser, dict[str, _Parser]]:
     own.add_argument("--int8", action="store_true", help="smaller and faster; needs --calibrate")
     own.add_argument("--calibrate", metavar="DATA", help="the data that the model was trained on")
     own.add_settings(DataSettings, without=_FOLDS)
+
+    own = command(
+        "push", "upload a model to the Hugging Face Hub", model="a run folder", repository="OWNER/NAME"
+    )
+    own.add_argument("--public", action="store_true", help="a new repository is private without this")
 
     own = command(
         "prepare", "make a copy of a data set that is quick to sample", data=_DATA, out="a new folder"

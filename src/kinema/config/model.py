@@ -24,7 +24,7 @@ class DeformerSettings(Group):
 class ModelSettings(Group):
     """Model"""
 
-    model: str = about("tsm_r18", "the network; see `kinema models`")
+    model: str = about("tsm_r18", "auto, or a network from `kinema models`, hf:OWNER/NAME or a folder")
     backbone: str | None = about(None, "a timm image model to put under TSN")
     frames: int = about(8, "frames in a clip (TDN: segments of five frames)", ge=1, le=256)
     size: int = about(224, "side of the model's input, in pixels", ge=16, le=1024)

@@ -48,7 +48,13 @@ class TransferSettings(Group):
 class TrainSettings(Group):
     """Training"""
 
-    recipe: PathText = about("default", "a name from `kinema recipes`, a TOML file or a run's config.json")
+    recipe: PathText = about(
+        "default",
+        "quick, default, best, a paper's (see `kinema recipes`), a TOML file or a run's config.json",
+    )
+    probe: bool | None = about(
+        None, "fit a head on frozen features; the default, unless a setting needs gradient descent"
+    )
     init: PathText = about("pretrained", "a run, a published checkpoint, `pretrained` or `none`")
     epochs: int | None = about(None, "passes over the data; by default it follows the set's size", ge=1)
     batch_size: int = about(8, "videos in a step, over all processes", ge=1, le=65536)
@@ -57,7 +63,7 @@ class TrainSettings(Group):
     seed: int = about(0, "seed of all random choices", ge=0, lt=2**32)
     temperature: float = about(1.0, "τ of logits smoothing", gt=0)
     label_smoothing: float = about(0.0, "share of a label that is spread over all classes", ge=0, lt=1)
-    balance: Literal["none", "weights", "sampling"] = about("none", "remedy for lopsided classes")
+    balance: Literal["none", "weights", "sampling"] = about("none", "how to even out imbalanced classes")
     keep: Literal["last", "best"] = about("last", "epoch to keep; best needs a test split to be scored on")
     freeze: int = about(0, "parts kept as they are: 1 is the stem, 2 adds the first stage, ...", ge=0)
     partial_bn: bool = about(False, "freeze every 2D batch norm but the stem's")

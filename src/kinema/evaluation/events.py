@@ -7,7 +7,7 @@ import numpy as np
 
 from kinema.datasets import Sample
 from kinema.evaluation.metrics import matched_events
-from kinema.inference.segments import DEFAULT_THRESHOLD, Rules, Scored, segments
+from kinema.inference.segments import DEFAULT_THRESHOLD, Scored, SegmentRules, segments
 from kinema.names import class_key
 from kinema.runs.metadata import ModelMetadata
 
@@ -22,7 +22,9 @@ class ScannedRecording(NamedTuple):
     """The annotated events, each with its end."""
 
 
-def _counts(recordings: Iterable[ScannedRecording], metadata: ModelMetadata, rules: Rules) -> np.ndarray:
+def _counts(
+    recordings: Iterable[ScannedRecording], metadata: ModelMetadata, rules: SegmentRules
+) -> np.ndarray:
     """Counts for each class: true events, found events, and found events that are right."""
     counts = np.zeros((len(metadata.classes), 3), int)
     for scored, samples in recordings:
@@ -38,7 +40,7 @@ def _counts(recordings: Iterable[ScannedRecording], metadata: ModelMetadata, rul
 
 
 def event_metrics(
-    recordings: list[ScannedRecording], metadata: ModelMetadata, rules: Rules
+    recordings: list[ScannedRecording], metadata: ModelMetadata, rules: SegmentRules
 ) -> dict[str, Any]:
     hours = sum(time_bin.end - time_bin.start for scored, _ in recordings for time_bin, _ in scored) / 3600
 
@@ -59,7 +61,7 @@ def event_metrics(
 
 
 def best_thresholds(
-    recordings: list[ScannedRecording], metadata: ModelMetadata, rules: Rules
+    recordings: list[ScannedRecording], metadata: ModelMetadata, rules: SegmentRules
 ) -> dict[str, float]:
     """Returns, for each class with events, the threshold of best F1 that is nearest to the default."""
     tried = (np.where(np.isfinite(rules.thresholds), threshold, np.inf) for threshold in _THRESHOLDS)

@@ -25,7 +25,7 @@ class Segment(NamedTuple):
     probability: float
 
 
-class Rules(NamedTuple):
+class SegmentRules(NamedTuple):
     """The timeline settings, with what was left open taken from the model."""
 
     stride: float
@@ -36,7 +36,7 @@ class Rules(NamedTuple):
     """For each class; infinite for the background."""
 
     @classmethod
-    def of(cls, metadata: ModelMetadata, settings: TimelineSettings) -> "Rules":
+    def of(cls, metadata: ModelMetadata, settings: TimelineSettings) -> "SegmentRules":
         span = metadata.clip.span or 1.0
         background = class_key(settings.background or metadata.background or "")
         if settings.background and background not in map(class_key, metadata.classes):
@@ -49,7 +49,7 @@ class Rules(NamedTuple):
         return cls(settings.stride or span / 4, smoothing, shortest, merge_gap, thresholds)
 
 
-def smoothed(scored: Iterable[Scored], rules: Rules) -> Iterator[Scored]:
+def smoothed(scored: Iterable[Scored], rules: SegmentRules) -> Iterator[Scored]:
     """A centred moving mean that stays within each take."""
     reach = round(rules.smoothing / rules.stride / 2)
     for _, take in groupby(scored, key=lambda item: item[0].take):
@@ -73,7 +73,7 @@ class _Event:
     seconds: float = 0.0
 
 
-def segments(scored: Iterable[Scored], metadata: ModelMetadata, rules: Rules) -> Iterator[Segment]:
+def segments(scored: Iterable[Scored], metadata: ModelMetadata, rules: SegmentRules) -> Iterator[Segment]:
     """From smoothed scores. A segment comes out as soon as nothing later can prolong it."""
 
     def long_enough(event: _Event) -> bool:

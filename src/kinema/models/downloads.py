@@ -77,14 +77,22 @@ def _cached(repository: str, file: str) -> object:
 
 
 def read_published(
-    source: str, file: str, read: Callable[[Path], Content], advice: str = _FOLDER_ADVICE
+    source: str,
+    file: str,
+    read: Callable[[Path], Content],
+    advice: str = _FOLDER_ADVICE,
+    *,
+    newest: bool = False,
 ) -> Content:
-    """Reads a file of a folder or of OWNER/NAME[@REVISION]. A damaged cached file is fetched again."""
+    """Reads a file of a folder or of OWNER/NAME[@REVISION]. A damaged cached file is fetched again.
+
+    So is, with `newest`, one that the Hub has replaced since.
+    """
     if Path(source).is_absolute():
         if not Path(source, file).is_file():
             raise MissingFile(f"{source}: has no {file}")
         return read(Path(source, file))
-    path = _hub_file(source, file, advice)
+    path = _hub_file(source, file, advice, again=newest and _is_outdated(source, file))
     try:
         return read(path)
     except KinemaError:
@@ -94,6 +102,18 @@ def read_published(
         return read(path)
     except KinemaError as error:
         raise KinemaError(f"{error}; it came so twice, so check the network's proxy and try again") from None
+
+
+def _is_outdated(repository: str, file: str) -> bool:
+    import huggingface_hub as hub
+
+    name, _, revision = repository.partition("@")
+    if isinstance(cached := _cached(repository, file), str):
+        with suppress(Exception):  # without a network, the cached file is the newest that is known
+            url = hub.hf_hub_url(name, file, revision=revision or None)
+            newest = hub.get_hf_file_metadata(url, timeout=hub.constants.HF_HUB_ETAG_TIMEOUT).commit_hash
+            return newest != Path(cached).parent.name
+    return False
 
 
 def _hub_file(repository: str, file: str, advice: str, *, again: bool = False) -> Path:

@@ -46,6 +46,7 @@ class Metrics(Result):
     per_class: dict[str, float | None]
     per_class_precision: dict[str, float | None]
     per_class_videos: dict[str, int]
+    cross_validated: bool
     unreadable: Reasons
     left_out: Reasons
 
@@ -54,7 +55,7 @@ class Metrics(Result):
 
 
 class EventMetrics(Result):
-    """How well events were found in whole recordings. The last three are there if thresholds were fitted."""
+    """How well events were found in whole recordings. The last four are there if thresholds were fitted."""
 
     videos: int
     hours: float
@@ -132,6 +133,7 @@ class Exported(Result):
     bytes: int
     difference: float
     videos: int
+    agreement: float
     top1_before: float | None
     top1_after: float | None
 
@@ -139,6 +141,8 @@ class Exported(Result):
         yield f"{self.file}: {self.bytes / 1e6:.1f} MB"
         yield f"In float32 it is within {self.difference:.0e} of PyTorch on fresh input"
         if "videos" in self:
+            yield f"In int8 it gives float32's label on {percent(self.agreement)} of {self.videos} clips"
+        if self.get("top1_after") is not None:
             before, after = percent(self.top1_before), percent(self.top1_after)
             yield f"Top-1 on {self.videos} held-out clips: {before} in float32, {after} in int8"
 

@@ -1,6 +1,6 @@
 """report.html: how well a model does, how its training went, and where it fails."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from kinema.errors import UnreadableVideo
 from kinema.evaluation.metrics import Scores
 from kinema.files import csv_text, write_text
 from kinema.preprocess.reader import ClipReader
+from kinema.report import text
 from kinema.report.charts import Chart, line_chart
 from kinema.report.pages import strip, write_page
 
@@ -31,7 +32,9 @@ def write_report(
     reader: ClipReader,
     history: list[dict[str, Any]],
     settings: dict[str, Any],
+    findings: dict[str, Any] | None = None,
 ) -> None:
+    """Writes the page. `findings` are what fitting a probe chose and found."""
     relative = selection.dataset.relative
     write_page(
         path,
@@ -41,9 +44,14 @@ def write_report(
         curves=list(_curves(history)),
         reliability=_reliability(scores),
         confusion=_confusion(scores) if scores.videos else None,
-        mistakes=list(_mistakes(scores, selection, reader)),
+        mistakes=list(_with_frames(_mistakes(scores), selection, reader)),
         skipped={relative(name): reason for name, reason in (scores.unreadable | scores.left_out).items()},
-        settings=settings,
+        settings={name: value for name, value in settings.items() if name != "architecture"},
+        choice=list(text.choice(findings)) if findings else [],
+        warning=text.CONFOUNDED if findings and findings["confounded"] else None,
+        suspects=list(_with_frames(findings["suspect_labels"][:_MOST_MISTAKES], selection, reader))
+        if findings
+        else [],
     )
 
 
@@ -103,20 +111,25 @@ def _confusion(scores: Scores) -> dict[str, Any]:
     return {"rows": None, "map": dots, "pairs": pairs}
 
 
-def _mistakes(scores: Scores, selection: Selection, reader: ClipReader) -> Iterator[dict[str, Any]]:
-    samples = {sample.name: sample for sample in selection.samples}
+def _mistakes(scores: Scores) -> Iterator[dict[str, Any]]:
     confidence, wrong = scores.probabilities.max(1), np.flatnonzero(~scores.right)
     chosen, names = scores.chosen(), np.array(scores.classes, object)
     for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:_MOST_MISTAKES]:
-        sample = samples[scores.videos[row]]
-        try:
-            clip = reader.centre_view(sample)
-        except UnreadableVideo:
-            continue
         yield {
-            "video": selection.dataset.relative(sample.name),
-            "label": ", ".join(sample.labels) or "none",
+            "video": scores.videos[row],
+            "label": ", ".join(names[scores.labels[row]]) or "none",
             "predicted": ", ".join(names[chosen[row]]) or "none",
             "probability": float(confidence[row]),
-            "frames": strip(clip, 6),
         }
+
+
+def _with_frames(
+    entries: Iterable[dict[str, Any]], selection: Selection, reader: ClipReader
+) -> Iterator[dict[str, Any]]:
+    samples = {sample.name: sample for sample in selection.samples}
+    for entry in entries:
+        try:
+            frames = strip(reader.centre_view(samples[entry["video"]]), 6)
+        except UnreadableVideo:
+            continue
+        yield entry | {"video": selection.dataset.relative(entry["video"]), "frames": frames}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +19,13 @@ _MOST_CLIPS = 60
 
 
 def write_sheet(
-    path: Path, dataset: Dataset, samples: list[Sample], settings: ClipSettings, augment: AugmentSettings
+    path: Path,
+    dataset: Dataset,
+    samples: list[Sample],
+    settings: ClipSettings,
+    augment: AugmentSettings | None,
 ) -> None:
-    """Writes a few clips of each class, as they are scored and as one training draw."""
+    """Writes a few clips of each class as they are scored and, with `augment`, as one training draw."""
     by_class = defaultdict(list)
     for sample in samples:
         by_class[", ".join(sample.labels)].append(sample)
@@ -30,14 +35,12 @@ def write_sheet(
     for label, members in list(by_class.items())[:_MOST_CLIPS]:
         for sample in members[:: -(-len(members) // each)]:
             try:
-                scored, trained = (
-                    reader.centre_view(sample),
-                    training_clips(reader, sample, augment, rng)[0],
-                )
+                rows: dict[str, Any] = {"When scored": reader.centre_view(sample)}
+                if augment:
+                    rows["One training draw"] = trained = training_clips(reader, sample, augment, rng)[0]
             except UnreadableVideo:
                 continue
-            rows = {"When scored": scored, "One training draw": trained}
-            if settings.input == "motion":
+            if augment and settings.input == "motion":
                 rows["That draw as motion input"] = (
                     (normalise(trained[None])[0] * 48 + 128).clamp(0, 255).byte()
                 )

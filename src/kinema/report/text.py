@@ -9,6 +9,10 @@ from kinema.progress import percent, printable
 Document = Mapping[str, Any]
 Lines = Iterator[str]
 _MOST_LINES = 20
+CONFOUNDED = (
+    "The scene goes with the class in the training clips, so no score on such footage can tell whether "
+    "the model knows the actions or only the places. Record each class in the other classes' scenes too."
+)
 
 
 def timestamp(seconds: float) -> str:
@@ -47,6 +51,10 @@ def metrics(scores: Document) -> Lines:
         return
     interval = " to ".join(map(percent, scores["top1_interval"] or ()))
     yield f"Top-1 {percent(scores['top1'])} on {scores['videos']} clips (95% interval {interval})"
+    if scores.get("cross_validated"):
+        yield "These are out-of-fold scores, from cross-validation; the model was then fitted on all."
+    if scores.get("confounded"):
+        yield CONFOUNDED
     titles = {"top5": "Top-5", "map": "mAP", "ece": "ECE", "frame_accuracy": "Frame accuracy"}
     yield ", ".join(
         f"{title} {percent(scores[key])}" for key, title in titles.items() if scores[key] is not None
@@ -64,9 +72,24 @@ def metrics(scores: Document) -> Lines:
     yield from reasons("Left out", scores["left_out"])
 
 
+def choice(findings: Document) -> Lines:
+    """Says what a probe's cross-validation chose."""
+    yield f"Chosen, as it predicts held-out groups of training clips best ({findings['groups']} groups):"
+    for name, kernels in findings["choice"].items():
+        parts = ", ".join(
+            f"{kernel} {weight:.0%}" for kernel, weight in sorted(kernels.items(), key=lambda k: -k[1])
+        )
+        yield f"  {sum(kernels.values()):4.0%} {name} ({parts})"
+    if findings["confounded"]:
+        yield "  Features that show the scene were given little weight, as it goes with the class."
+    yield f"Cross-validated top-1 on the training clips: {percent(findings['cross_validated_top1'])}"
+
+
 def predictions(entry: Document) -> Lines:
     ranked = ", ".join(f"{p['label']} {percent(p['probability'])}" for p in entry["predictions"])
-    yield f"{entry['video']}: {ranked}"
+    yield f"{entry['video']}: {ranked}" + " (unfamiliar: unlike the training footage)" * bool(
+        entry.get("unfamiliar")
+    )
 
 
 def check(found: Document) -> Lines:
@@ -90,10 +113,13 @@ def check(found: Document) -> Lines:
 def timeline(entry: Document) -> Lines:
     rows = [(s["start"], s["end"], s["label"], percent(s["probability"])) for s in entry["segments"]]
     rows += [(part["start"], part["end"], "(damaged)", "") for part in entry["damaged"]]
+    rows += [(part["start"], part["end"], "(unfamiliar)", "") for part in entry["unfamiliar"] or ()]
     yield entry["video"] + ("" if rows else ": nothing found")
     yield from table(
         [("", timestamp(start), timestamp(end), *rest) for start, end, *rest in sorted(rows)], (3,)
     )
+    if entry["unfamiliar_fraction"]:
+        yield f"  {percent(entry['unfamiliar_fraction'])} of the time is unlike the training footage"
 
 
 def event_metrics(scores: Document) -> Lines:

@@ -104,7 +104,8 @@ class TrainStep:
             return None
         # Under a class token nothing reads the last block's grid.
         assert isinstance(self.model, StagedModel)
-        chosen = int(draw.stage_fraction * (len(self.model.stages) - (not self.model.scores_frames)))
+        reads_last = self.model.scores_frames and getattr(self.model, "reads_last_grid", True)
+        chosen = int(draw.stage_fraction * (len(self.model.stages) - (not reads_last)))
         own = draw._replace(lam=draw.lam[rows])
 
         def hook(stage: int, grid: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ from typing import Any
 
 from kinema.config import recipes
 from kinema.config.clip import DERIVED_SETTINGS
+from kinema.config.probe import AUTO
 
 
 def list_models() -> list[dict[str, Any]]:
@@ -26,14 +27,15 @@ def list_models() -> list[dict[str, Any]]:
 
 
 def list_recipes() -> list[dict[str, Any]]:
-    return [
-        {"name": name, "paper": paper} for name, paper in {"default": None, **recipes.paper_figures()}.items()
-    ]
+    figures = dict.fromkeys(["default", *recipes.probe_recipes()]) | recipes.paper_figures()
+    return [{"name": name, "paper": paper} for name, paper in figures.items()]
 
 
 def show_recipe(name: str) -> dict[str, Any]:
     from kinema.models import spec_of
 
+    if name != "default" and name in recipes.probe_recipes():
+        return {"name": name, "paper": None, "settings": {"recipe": name, "model": AUTO, "probe": True}}
     resolved = recipes.resolve({"recipe": name}, spec_of).flat()
     settings = {key: value for key, value in resolved.items() if key not in DERIVED_SETTINGS}
     return {"name": name, "paper": recipes.paper_figures().get(name), "settings": settings}

@@ -114,4 +114,10 @@ def _write_sheet(page: Output, found: Audit, settings: Settings) -> None:
             settings.replace(keep="last", compile="off"), Selection(found, samples), runtime, LongClips()
         ).settings
     with page.writing() as path:
-        write_sheet(path, found.dataset, samples, ClipSettings.part_of(settings), settings.augment)
+        write_sheet(
+            path,
+            found.dataset,
+            samples,
+            ClipSettings.part_of(settings),
+            None if settings.probe else settings.augment,
+        )

@@ -3,9 +3,12 @@
 from contextlib import ExitStack
 from typing import Any
 
+from kinema.config import recipes
 from kinema.config.keywords import takes_settings
+from kinema.config.recipes import Values
 from kinema.config.settings import Settings
 from kinema.datasets import read_dataset
+from kinema.datasets.sample import held_out_split
 from kinema.errors import UsageError
 from kinema.files import PathLike
 from kinema.outputs import Output, output_path
@@ -53,7 +56,8 @@ def compare(
     folder = output_path(out, data)
     RunFolder(folder).refuse_to_share()
     files = [Output(folder / name, "compare", [data], overwrite or estimate) for name in COMPARISON_FILES]
-    jobs = plan_jobs(folder, {name: common | own for name, own in plan.settings.items()}, seeds, folds)
+    variants = _comparable({name: common | own for name, own in plan.settings.items()}, data, folds)
+    jobs = plan_jobs(folder, variants, seeds, folds)
     waiting = [job for job in jobs if not job.run.scores.exists()]
     seconds = _estimate(data, waiting)
     log.info(
@@ -80,6 +84,26 @@ def compare(
     return Comparison(document)
 
 
+def _comparable(variants: dict[str, Values], data: PathLike, folds: int | None) -> dict[str, Values]:
+    """Keeps an arm that sets nothing from being a probe where the others differ by training settings."""
+    resolved = {name: run_settings(own) for name, own in variants.items()}
+    descending = {variants[name].get("model") for name, one in resolved.items() if not one.probe}
+    matched = {}
+    for name, own in variants.items():
+        settings = resolved[name]
+        is_by_default = (
+            settings.probe and settings.recipe == "default" and not recipes.stated(own).get("probe")
+        )
+        if is_by_default and own.get("model") in descending:
+            # Naming the model leaves the settings, and so the run's folder, as a lone `train` has them.
+            own = own | ({"probe": False} if "model" in own else {"model": Settings().model})
+        elif settings.probe and descending and not (folds or settings.cv_fold):
+            has_split = held_out_split(read_dataset(data, settings).samples)
+            own = own if has_split else own | {"cv_fold": 1}  # the clips that the other arms hold out
+        matched[name] = own
+    return matched
+
+
 def _run(data: PathLike, job: Job, cache: FrameCache, overwrite: bool) -> dict[str, Any]:
     try:
         return run_training(data, job.run.path, job.given, resume=True, cache=cache)
@@ -90,9 +114,9 @@ def _run(data: PathLike, job: Job, cache: FrameCache, overwrite: bool) -> dict[s
 
 
 def _estimate(data: PathLike, jobs: list[Job]) -> float:
-    by_variant: dict[str, float] = {}
-    for job in jobs:
-        if job.variant not in by_variant:
-            settings = run_settings(job.given)
-            by_variant[job.variant] = estimate_seconds(settings, read_dataset(data, settings))
-    return sum(by_variant[job.variant] for job in jobs)
+    total = 0.0
+    for own in ([job for job in jobs if job.variant == name] for name in {job.variant for job in jobs}):
+        settings = run_settings(own[0].given)
+        runs = 1 if settings.probe else len(own)  # a probe's features are computed once
+        total += runs * estimate_seconds(settings, read_dataset(data, settings))
+    return total

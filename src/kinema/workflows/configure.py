@@ -18,6 +18,8 @@ from kinema.models.spec import ModelSpec
 from kinema.models.tsn import timm_normalisation
 from kinema.runs.folder import RunFolder
 from kinema.runs.metadata import ModelMetadata, metadata_of, weights_file
+from kinema.workflows.probe_settings import as_probe
+from kinema.workflows.sharing import pushed_weights
 
 MAY_CHANGE_ON_RESUME = frozenset(
     {"devices", "device", "workers", "root", "classes", "save_every"}
@@ -43,15 +45,24 @@ def parent_metadata(settings: Settings) -> ModelMetadata | None:
 def run_settings(given: dict[str, Any]) -> Settings:
     """Resolves the settings of a new run. `model` may be a name or a module."""
     module, find, inherited = supplied_module(given), spec_of, Values()
-    if module is not None:
+    if pushed := pushed_weights(str(given.get("init"))):
+        given = given | {"init": str(pushed)}
+    if module is None:
+        probe, given = as_probe(given)
+        if probe:
+            return probe
+    else:
         spec = module_spec(module)
         given, inherited = _with_module(given, module, spec.name)
         find = lambda name: spec  # noqa: E731
     settings = recipes.resolve(given, find, inherited)
     if parent := parent_metadata(settings):
+        if module is None and parent.clip.architecture:  # the folder that it came from may be gone
+            stored = stored_spec(parent.clip.model, parent.clip.architecture)
+            find = lambda name: stored if name == stored.name else spec_of(name)  # noqa: E731
         inherited |= _inherited_from(parent.clip, settings, find(settings.model), recipes.stated(given))
         if module is None and "model" in inherited:  # so that a missing one is not called a typing error
-            stored_spec(inherited["model"])
+            stored_spec(inherited["model"], parent.clip.architecture)
     elif settings.backbone:
         inherited = timm_normalisation(settings.backbone) | inherited
     settings = recipes.resolve(given, find, inherited)

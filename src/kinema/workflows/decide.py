@@ -1,6 +1,5 @@
 """From the settings that were asked for to those that are decided, given the data and the machine."""
 
-import math
 import statistics
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from kinema.config.settings import Settings
 from kinema.datasets.sample import held_out_split
 from kinema.datasets.selection import Selection
 from kinema.errors import UsageError
-from kinema.preprocess.sampling import seconds_covered, window_seconds
+from kinema.preprocess.sampling import piece_seconds, window_seconds
 from kinema.progress import log
 from kinema.runtime import Runtime
 from kinema.training.batches import visits_an_epoch
@@ -63,8 +62,11 @@ def decide(asked: Settings, selection: Selection, runtime: Runtime, long_clips: 
     training = selection.of("train")
     fps = statistics.median(selection.audit.videos[sample.path].fps for sample in training)
     window = asked.span or round(window_seconds(asked, *selection.median_seconds(), fps), 4)
-    longest = seconds_covered(asked.replace(span=window)) if long_clips.repeats_long_clips else None
-    pieces = [max(1, int(selection.audit.seconds(sample) / (longest or math.inf))) for sample in training]
+    windowed, repeats = asked.replace(span=window), long_clips.repeats_long_clips
+    durations = map(selection.audit.seconds, training)
+    pieces = [
+        max(1, int(seconds / piece_seconds(windowed, seconds))) if repeats else 1 for seconds in durations
+    ]
     visits = sum(map(visits_an_epoch, pieces))
     epochs = recipes.epochs_for(asked, visits)
     settings = asked.replace(

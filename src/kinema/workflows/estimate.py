@@ -14,12 +14,18 @@ from kinema.runtime import Runtime
 from kinema.training.batches import Batch
 from kinema.training.start import starting_model
 from kinema.training.step import TrainStep
+from kinema.workflows.probe import feature_store
 
 _SCORING_COST = 0.35  # of a training step's, for one clip
 
 
 def estimate_seconds(settings: Settings, dataset: Dataset) -> float:
     """Returns the seconds of arithmetic. Decoding large videos comes on top."""
+    if settings.probe:
+        runtime = Runtime.choose(settings)
+        with runtime.active():
+            _, store = feature_store(settings, runtime, weights=False)
+            return len(dataset.samples) * store.seconds_a_clip() / settings.devices
     held_out = held_out_split(dataset.samples)
     scored = (
         len(dataset.of(held_out))

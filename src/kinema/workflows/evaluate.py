@@ -8,9 +8,11 @@ from kinema.config.clip import parse_views
 from kinema.config.data import DataSettings
 from kinema.config.keywords import takes_settings
 from kinema.config.machine import MachineSettings, ProcessSettings
-from kinema.datasets.selection import Selection
+from kinema.datasets import read_dataset
+from kinema.datasets.selection import NothingToScore, Selection
 from kinema.errors import KinemaError
 from kinema.evaluation.metrics import Scores
+from kinema.evaluation.out_of_fold import stored_scores
 from kinema.evaluation.scoring import score_selection
 from kinema.files import PathLike, write_json
 from kinema.inference.predictor import Predictor
@@ -50,8 +52,11 @@ def evaluate(
                 processes.launch(f"{__name__}:evaluate", job | {"overwrite": overwrite}, settings.devices)
             )
 
-    recognizer = load_recognizer(Path(model), MachineSettings.part_of(settings), shared=True)
-    scores, selection, predictor = score_data(recognizer, data, split, views, DataSettings.part_of(settings))
+    reading, machine = DataSettings.part_of(settings), MachineSettings.part_of(settings)
+    recognizer = load_recognizer(
+        Path(model), machine, shared=True, find_labels=lambda: read_dataset(data, reading).classes
+    )
+    scores, selection, predictor = score_data(recognizer, data, split, views, reading)
     summary = Metrics(scores.summary())
     if outputs and recognizer.group.rank == 0:
         predictions, report, metrics = outputs
@@ -74,7 +79,15 @@ def score_data(
 ) -> tuple[Scores, Selection, Predictor]:
     """Scores the clips of `data` that the model has not seen."""
     metadata, group, engine = recognizer.metadata, recognizer.group, recognizer.predictor.engine
-    selection = held_out(metadata, recognizer.file, data, split, settings, group=group)
+    try:
+        selection = held_out(metadata, recognizer.file, data, split, settings, group=group)
+    except NothingToScore:
+        if not metadata.out_of_fold or split or views:
+            raise
+        selection = held_out(metadata, recognizer.file, data, "train", settings, group=group)
+        if not (stored := stored_scores(metadata, selection)):
+            raise
+        return stored, selection, recognizer.predictor
     predictor = Predictor(engine, metadata, reader_for(selection.dataset, metadata.clip))
     scores = score_selection(predictor, selection, selection.samples, views, group)
     if not scores.videos:

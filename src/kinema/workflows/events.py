@@ -12,7 +12,7 @@ from kinema.config.data import DataSettings
 from kinema.config.keywords import takes_settings
 from kinema.config.machine import MachineSettings
 from kinema.config.timeline import TimelineSettings
-from kinema.datasets import Sample
+from kinema.datasets import Sample, read_dataset
 from kinema.datasets.audit import audit
 from kinema.datasets.seen import BEHIND_THE_WEIGHTS, Use
 from kinema.datasets.selection import Selection
@@ -21,12 +21,13 @@ from kinema.errors import KinemaError, UsageError
 from kinema.evaluation.events import ScannedRecording, best_thresholds, event_metrics
 from kinema.evaluation.metrics import with_reasons
 from kinema.files import PathLike, replacing
-from kinema.inference.segments import Rules
+from kinema.inference.segments import SegmentRules
 from kinema.progress import log, track
 from kinema.report.results import EventMetrics
 from kinema.runs.tensors import read_tensors, write_tensors
 from kinema.workflows.held_out import held_out, seen_by
 from kinema.workflows.recognizer import Recognizer, load_recognizer
+from kinema.workflows.zero_shot import is_model_name
 
 
 class EventSettings(MachineSettings, TimelineSettings, DataSettings):
@@ -43,17 +44,21 @@ def evaluate_timeline(
     The model as it was before is kept beside it.
     """
     settings = EventSettings.parse(given)
-    recognizer = load_recognizer(Path(model), MachineSettings.part_of(settings))
+    if fit_thresholds and is_model_name(str(model)):
+        raise UsageError(f"{model}: thresholds are stored in a run of your own; train one first")
+    listed = DataSettings.part_of(settings).replace(background=None, gaps=False)
+    recognizer = load_recognizer(
+        Path(model), MachineSettings.part_of(settings), find_labels=lambda: read_dataset(data, listed).classes
+    )
     metadata = recognizer.metadata
     if fit_thresholds and recognizer.file.suffix.lower() == ".onnx":
         raise KinemaError(f"{model}: fit the thresholds on the run folder, and export it again")
     # Stored thresholds may come from these very recordings, so a new fit is compared with the default ones.
     unfitted = metadata.model_copy(update={"thresholds": {}}) if fit_thresholds else metadata
-    rules = Rules.of(unfitted, TimelineSettings.part_of(settings))
+    rules = SegmentRules.of(unfitted, TimelineSettings.part_of(settings))
     uses: list[Use] = [*BEHIND_THE_WEIGHTS]
     if unfitted.thresholds and settings.threshold is None:
         uses.append("thresholds")
-    listed = DataSettings.part_of(settings).replace(background=None, gaps=False)
     selection = held_out(metadata, recognizer.file, data, split, listed, uses=uses, whole_recordings=True)
     events = _events_by_recording(selection, data)
     recordings = [

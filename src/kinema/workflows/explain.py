@@ -57,7 +57,7 @@ def _section(recognizer: Recognizer, name: str, source: Excerpt, label: str | No
     (output,) = predictor.outputs([source])
     if isinstance(output, UnreadableVideo):
         raise output
-    ranked, keys = recognizer.ranked(output.probabilities, 5), list(map(class_key, recognizer.classes))
+    ranked, keys = recognizer.ranked(output, 5), list(map(class_key, recognizer.classes))
     if class_key(label or ranked[0].label) not in keys:
         raise unknown(f"class for {name}:", label or "", recognizer.classes)
     target = keys.index(class_key(label or ranked[0].label))

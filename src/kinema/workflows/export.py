@@ -11,6 +11,8 @@ import numpy as np
 from kinema.acceleration.export import quantise, random_clips, write_onnx
 from kinema.config.data import DataSettings
 from kinema.config.keywords import takes_settings
+from kinema.datasets import Sample
+from kinema.datasets.selection import NothingToScore
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
 from kinema.evaluation.scoring import score
 from kinema.files import PathLike, replacing
@@ -23,7 +25,7 @@ from kinema.video.picture import Pixels
 from kinema.workflows.held_out import held_out
 from kinema.workflows.recognizer import Recognizer, as_recognizer, load
 
-_CALIBRATION_CLIPS = 64
+_CALIBRATION_CLIPS, _CHECKED_CLIPS = 64, 100
 _TOLERANCE = 2e-3  # of the largest output; float32 runtimes differ by about a thousandth of that
 
 
@@ -49,32 +51,51 @@ def export(
     output = Output(path, "export", [name], overwrite)
     require("onnx", "onnxscript", "onnxruntime")
     source = as_recognizer(model, precision="fp32", device="cpu")
-    unseen = held_out(source.metadata, source.file, calibrate, None, settings) if calibrate else None
+    checked, are_held_out = _to_check(source, calibrate, settings) if calibrate else ([], False)
     with tempfile.TemporaryDirectory() as folder:
         made = Path(folder, "float.onnx")
-        log.info(f"Exporting {source.metadata.clip.model}")
+        log.info(f"Exporting {name}")
         write_onnx(source.video_model, source.metadata, made)
         result: dict[str, Any] = {
             "file": str(path),
             "difference": _difference(source, load(made, device="cpu")),
         }
-        if calibrate and unseen:
+        if calibrate:
             exact, made = made, Path(folder, "int8.onnx")
             quantise(exact, made, source.metadata, _calibration_batches(source, calibrate, settings))
-            before, after = (
-                score(load(file, device="cpu").predictor, unseen.samples).summary() for file in (exact, made)
-            )
-            result |= {"videos": after["videos"], "top1_before": before["top1"], "top1_after": after["top1"]}
+            before, after = (score(load(file, device="cpu").predictor, checked) for file in (exact, made))
+            result |= {
+                "videos": len(after.videos),
+                "agreement": float(np.mean(before.probabilities.argmax(1) == after.probabilities.argmax(1))),
+                "top1_before": before.summary()["top1"] if are_held_out else None,
+                "top1_after": after.summary()["top1"] if are_held_out else None,
+            }
         with output.writing(), replacing(path) as scratch:
             shutil.copyfile(made, scratch)
     return Exported(result, bytes=path.stat().st_size)
 
 
+def _to_check(source: Recognizer, data: PathLike, settings: DataSettings) -> tuple[list[Sample], bool]:
+    """Returns the clips to check int8 on, and whether they are held out. A model may have seen them all."""
+    try:
+        return held_out(source.metadata, source.file, data, None, settings).samples, True
+    except NothingToScore:
+        return _some_training_clips(source, data, settings, _CHECKED_CLIPS), False
+
+
+def _some_training_clips(
+    source: Recognizer, data: PathLike, settings: DataSettings, most: int
+) -> list[Sample]:
+    samples = held_out(source.metadata, source.file, data, "train", settings).samples
+    return [samples[number] for number in np.unique(np.linspace(0, len(samples) - 1, most).astype(int))]
+
+
 def _difference(source: Recognizer, exported: Recognizer) -> float:
-    """Compares the outputs at other batch sizes than the one that was traced."""
+    """Compares the outputs at other batch sizes than the one that was traced, also where nothing moves."""
     worst = 0.0
     for count in (1, 3):
         clips = random_clips(source.metadata, count)
+        clips[2:] = clips[2:, :1]
         for wanted, found in zip(
             source.predictor.engine(clips), exported.predictor.engine(clips), strict=True
         ):
@@ -88,10 +109,9 @@ def _difference(source: Recognizer, exported: Recognizer) -> float:
 
 
 def _calibration_batches(source: Recognizer, data: PathLike, settings: DataSettings) -> Iterator[Pixels]:
-    samples = held_out(source.metadata, source.file, data, "train", settings).samples
-    chosen = np.unique(np.linspace(0, len(samples) - 1, _CALIBRATION_CLIPS).astype(int))
-    for number in track(chosen, "Calibrating", len(chosen)):
+    samples = _some_training_clips(source, data, settings, _CALIBRATION_CLIPS)
+    for sample in track(samples, "Calibrating", len(samples)):
         try:
-            yield stack_clips([source.predictor.reader.centre_view(samples[number])])
+            yield stack_clips([source.predictor.reader.centre_view(sample)])
         except UnreadableVideo as error:
             log.warning(f"skipped {error}")

@@ -37,7 +37,7 @@ def held_out(
     settings = settings.replace(
         multi_label=settings.multi_label or metadata.multi_label, fps=settings.fps or metadata.fps
     )
-    dataset = read_dataset(data, settings, _own_fold(metadata, file))
+    dataset = read_dataset(data, settings, own_fold(metadata, file))
     known = set(map(class_key, metadata.classes))
     if not known & set(map(class_key, dataset.classes)):
         raise KinemaError(
@@ -77,7 +77,7 @@ def seen_by(metadata: ModelMetadata, file: Path) -> SeenFootage:
     return seen.recognising(footage)
 
 
-def _own_fold(metadata: ModelMetadata, file: Path) -> int:
+def own_fold(metadata: ModelMetadata, file: Path) -> int:
     """Format 1 has the fold only in the run's config."""
     run = RunFolder(file.parent)
     if metadata.fold is None and file == run.weights and run.config.is_file():

@@ -53,8 +53,12 @@ def predict(
                 continue
             if embeddings:
                 vectors[number] = output.embedding
-            ranked = recognizer.ranked(output.probabilities, top)
-            yield {"video": videos[number], "predictions": [prediction._asdict() for prediction in ranked]}
+            ranked = recognizer.ranked(output, top)
+            yield {
+                "video": videos[number],
+                "predictions": [prediction._asdict() for prediction in ranked],
+                "unfamiliar": output.unfamiliar,
+            }
     finally:  # an interrupted run keeps what it has found
         if embeddings and vectors:
             rows = np.stack(list(vectors.values()))

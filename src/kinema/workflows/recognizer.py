@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain, islice, takewhile
 from pathlib import Path
@@ -18,8 +18,8 @@ from kinema.errors import KinemaError, UnreadableVideo, UsageError, needing_full
 from kinema.files import PathLike
 from kinema.inference.engine import Engine
 from kinema.inference.predictor import Predictor, VideoOutput
-from kinema.inference.segments import Rules, Scored, Segment, segments, smoothed
-from kinema.inference.windows import windows
+from kinema.inference.segments import Scored, Segment, SegmentRules, segments, smoothed
+from kinema.inference.windows import TimeBin, windows
 from kinema.preprocess.cropping import scoring_canvas
 from kinema.preprocess.reader import Excerpt, Source
 from kinema.progress import log, track
@@ -30,6 +30,7 @@ from kinema.sharding import ONE_PROCESS, ProcessGroup
 from kinema.video import Video
 from kinema.video.memory import MemoryVideo, arriving
 from kinema.video.scan import Damage, TimedFrame, claimed_seconds, scan
+from kinema.workflows.zero_shot import is_model_name, load_with_labels
 
 if TYPE_CHECKING:
     from torch import nn
@@ -46,11 +47,42 @@ class Prediction(NamedTuple):
     probability: float
 
 
+class Predictions(list[Prediction]):
+    """The likeliest classes of one video, best first."""
+
+    unfamiliar: bool | None = None
+    """Whether the video is unlike the training footage; None for a model that cannot tell."""
+
+
+class Interval(NamedTuple):
+    start: float
+    end: float
+
+
 class Timeline(list[Segment]):
     """Segments in the order of their starts, and the stretches that could not be read."""
 
     def __init__(self) -> None:
         self.damaged: list[Damage] = []
+        self.unfamiliar: list[Interval] | None = None
+        """The stretches that are unlike the training footage; None for a model that cannot tell."""
+        self._judged_seconds = 0.0
+
+    @property
+    def unfamiliar_fraction(self) -> float | None:
+        if self.unfamiliar is None:
+            return None
+        return sum(end - start for start, end in self.unfamiliar) / self._judged_seconds
+
+    def note(self, time_bin: TimeBin, is_unfamiliar: bool) -> None:
+        """Records what the model says of one window's familiarity."""
+        self.unfamiliar, (start, end) = self.unfamiliar or [], time_bin[:2]
+        self._judged_seconds += max(end - start, 1e-9)
+        if is_unfamiliar:
+            joins = self.unfamiliar and start - self.unfamiliar[-1].end < 1e-3
+            self.unfamiliar.append(
+                Interval(self.unfamiliar.pop().start if joins else round(start, 3), round(end, 3))
+            )
 
     def document(self, video: str) -> dict[str, Any]:
         """Returns the entry that `kinema predict --timeline --json` prints for this video."""
@@ -58,6 +90,8 @@ class Timeline(list[Segment]):
             "video": video,
             "segments": [segment._asdict() for segment in sorted(self)],
             "damaged": [stretch._asdict() for stretch in self.damaged],
+            "unfamiliar": self.unfamiliar and [stretch._asdict() for stretch in self.unfamiliar],
+            "unfamiliar_fraction": self.unfamiliar_fraction,
         }
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
@@ -100,7 +134,7 @@ class Recognizer:
         `fps` is the rate of frames in memory or in a folder, which is 30 unless given.
         """
         outputs, many = self._outputs(video, views, fps)
-        ranked = [self.ranked(output.probabilities, top) for output in outputs]
+        ranked = [self.ranked(output, top) for output in outputs]
         return ranked if many else ranked[0]
 
     def embed(self, video: VideoLike, *, views: str | int | None = None, fps: float | None = None) -> Any:
@@ -132,7 +166,9 @@ class Recognizer:
     def timeline(self, video: VideoLike, *, fps: float | None = None, **settings: Any) -> Timeline:
         """Says when each action happens in a video of any length."""
         found = Timeline()
-        self.fill_timeline(found, video, Rules.of(self.metadata, TimelineSettings.parse(settings)), fps)
+        self.fill_timeline(
+            found, video, SegmentRules.of(self.metadata, TimelineSettings.parse(settings)), fps
+        )
         return found
 
     @takes_settings(TimelineSettings)
@@ -141,14 +177,14 @@ class Recognizer:
 
         Each segment comes out once it has ended.
         """
-        rules = Rules.of(self.metadata, TimelineSettings.parse(settings))
+        rules = SegmentRules.of(self.metadata, TimelineSettings.parse(settings))
         return segments(self.window_scores(frames, rules, fps, live=True), self.metadata, rules)
 
     def fill_timeline(
         self,
         found: Timeline,
         video: VideoLike,
-        rules: Rules,
+        rules: SegmentRules,
         fps: float | None = None,
         go_on: Callable[[Scored], bool] = lambda _: True,
     ) -> None:
@@ -157,7 +193,7 @@ class Recognizer:
         seconds = (
             (source.end or claimed_seconds(source.path, source.fps)) if isinstance(source, Excerpt) else 0
         )
-        scored = self.window_scores(video, rules, fps, found.damaged)
+        scored = self.window_scores(video, rules, fps, found)
         scored = track(takewhile(go_on, scored), "Scanning", round(seconds / rules.stride))
         try:
             for segment in segments(scored, self.metadata, rules):
@@ -168,29 +204,42 @@ class Recognizer:
     def window_scores(
         self,
         video: VideoLike,
-        rules: Rules,
+        rules: SegmentRules,
         fps: float | None = None,
-        damaged: list[Damage] | None = None,
+        timeline: Timeline | None = None,
         live: bool = False,
     ) -> Iterator[Scored]:
-        """Yields smoothed probabilities over time. Damaged stretches are added to `damaged`."""
+        """Yields smoothed probabilities over time. Damaged and unfamiliar stretches go to `timeline`."""
+        notes, familiarity = Timeline() if timeline is None else timeline, self.predictor.familiarity
 
         def frames() -> Iterator[TimedFrame | Damage]:
             for item in self._frames(video, fps):
                 if isinstance(item, Damage):
                     log.warning(f"{video}: damaged from {item.start:.2f} s to {item.end:.2f} s")
-                    (damaged if damaged is not None else []).append(item)
+                    notes.damaged.append(item)
                 yield item
 
-        outputs = self.predictor.run(windows(frames(), self.metadata.clip, rules.stride), live)
-        return smoothed(((time_bin, found.probabilities) for time_bin, found in outputs if found), rules)
+        def scores() -> Iterator[Scored]:
+            for time_bin, found in self.predictor.run(
+                windows(frames(), self.metadata.clip, rules.stride), live
+            ):
+                if found and familiarity and timeline is not None:
+                    timeline.note(time_bin, bool(familiarity.is_unfamiliar(found.embeddings)))
+                if found:
+                    yield time_bin, found.probabilities
 
-    def ranked(self, probabilities: np.ndarray, top: int) -> list[Prediction]:
+        return smoothed(scores(), rules)
+
+    def ranked(self, output: VideoOutput, top: int) -> Predictions:
         """Names the `top` likeliest classes, best first."""
         if top < 1:
             raise UsageError(f"top = {top}: must be at least 1")
-        order = np.argsort(-probabilities, kind="stable")[:top]
-        return [Prediction(self.metadata.classes[number], float(probabilities[number])) for number in order]
+        order = np.argsort(-output.probabilities, kind="stable")[:top]
+        ranked = Predictions(
+            Prediction(self.metadata.classes[n], float(output.probabilities[n])) for n in order
+        )
+        ranked.unfamiliar = output.unfamiliar
+        return ranked
 
     def excerpt(self, path: PathLike, fps: float | None = None) -> Excerpt:
         """Reads a path that may end in an interval. Frames in a folder have the rate given in training."""
@@ -252,27 +301,61 @@ def _iterable(video: VideoLike) -> Iterable[Any]:
 
 
 @takes_settings(MachineSettings)
-def load(model: PathLike, *, module: "nn.Module | None" = None, **settings: Any) -> Recognizer:
-    """Loads a run folder, its model.safetensors or an exported .onnx file.
+def load(
+    model: PathLike,
+    *,
+    labels: Sequence[str] | None = None,
+    module: "nn.Module | None" = None,
+    **settings: Any,
+) -> Recognizer:
+    """Loads a run folder, its model.safetensors, an exported .onnx file, or a run at hf:OWNER/NAME.
 
+    With `labels`, `model` names a pretrained model that reads them as text, such as xclip_b32.
     A run that trained your own module needs that `module`, which gets the run's weights, unless the model
     has been registered.
     """
-    return load_recognizer(Path(model), MachineSettings.parse(settings), module=module)
+    wanted = MachineSettings.parse(settings)
+    if labels is None:
+        return load_recognizer(Path(model), wanted, module=module)
+    if not is_model_name(os.fspath(model)):
+        weights_file(Path(model))
+        raise UsageError(f"{model}: has classes of its own; labels as text need a model such as xclip_b32")
+    return Recognizer(*load_with_labels(os.fspath(model), labels, wanted), Path(model))
 
 
 def as_recognizer(model: "PathLike | Recognizer", **settings: Any) -> Recognizer:
     """Loads a model with these settings. One that is loaded already may hold the user's own module."""
     if not isinstance(model, Recognizer):
         return load(model, **settings)
+    if is_model_name(str(model.file)):
+        return load(model.file, labels=model.classes, **settings)
     module = getattr(model.video_model, "module", None)
     return load(model.file, module=copy.deepcopy(module), **settings)
 
 
 def load_recognizer(
-    model: Path, wanted: MachineSettings, *, shared: bool = False, module: "nn.Module | None" = None
+    model: Path,
+    wanted: MachineSettings,
+    *,
+    shared: bool = False,
+    module: "nn.Module | None" = None,
+    find_labels: Callable[[], Sequence[str]] | None = None,
 ) -> Recognizer:
-    """With `shared`, scoring is divided among the processes that torchrun or `--devices` started."""
+    """With `shared`, scoring is divided among the processes that torchrun or `--devices` started.
+
+    `find_labels` is called if `model` has not been trained, and so needs its classes as text.
+    """
+    if is_model_name(name := model.as_posix()):
+        with needing_full_package(f"loading {name}"):
+            from kinema.workflows.sharing import pushed_weights
+
+        if pushed := pushed_weights(name):
+            model = pushed
+        elif find_labels:
+            engine, metadata = load_with_labels(name, find_labels(), wanted, shared=shared)
+            return Recognizer(engine, metadata, model, engine.runtime)
+        else:
+            raise UsageError(f"{name}: has no classes yet; train it, or give `predict` some --labels")
     path = weights_file(model)
     if path.suffix.lower() == ".onnx":
         from kinema.inference.onnx import OnnxEngine

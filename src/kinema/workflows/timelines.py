@@ -8,7 +8,7 @@ from typing import Any
 
 from kinema.errors import KinemaError, UnreadableVideo, UsageError
 from kinema.files import write_json
-from kinema.inference.segments import Rules, Scored
+from kinema.inference.segments import Scored, SegmentRules
 from kinema.outputs import NAME, Output, output_path
 from kinema.preprocess.reader import Excerpt
 from kinema.progress import log
@@ -83,7 +83,7 @@ def timelines(
     recognizer: Recognizer,
     videos: Sequence[str],
     files: TimelineFiles,
-    rules: Rules,
+    rules: SegmentRules,
     fps: float | None = None,
     font: str | None = None,
 ) -> Generator[dict[str, Any], None, None]:

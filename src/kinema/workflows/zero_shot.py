@@ -6,13 +6,16 @@ import unicodedata
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kinema.config.clip import HUB_PREFIX, ClipSettings
 from kinema.config.machine import MachineSettings
 from kinema.errors import KinemaError, UsageError, needing_full_package
 from kinema.files import read_json
-from kinema.inference.engine import Engine
 from kinema.runs.metadata import ModelMetadata
+
+if TYPE_CHECKING:
+    from kinema.acceleration.engine import TorchEngine
 
 _SPAN = 2.0
 """A timeline's window covers so many seconds, which is about as long as one everyday action takes."""
@@ -39,7 +42,7 @@ def is_model_name(text: str) -> bool:
 
 def load_with_labels(
     name: str, labels: Sequence[str], wanted: MachineSettings, *, shared: bool = False
-) -> tuple[Engine, ModelMetadata]:
+) -> tuple["TorchEngine", ModelMetadata]:
     """Returns an engine whose classes are `labels`. With `shared`, its runtime joins torchrun's processes."""
     texts = label_texts(labels)
     with needing_full_package(f"loading {name}"):

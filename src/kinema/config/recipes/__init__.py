@@ -8,6 +8,7 @@ from typing import Any
 
 from kinema.config.clip import DERIVED_SETTINGS
 from kinema.config.model import BACKBONE_MODEL
+from kinema.config.probe import AUTO
 from kinema.config.recipes.defaults import ModelDefaults
 from kinema.config.settings import Settings
 from kinema.errors import KinemaError, UsageError, unknown
@@ -57,6 +58,11 @@ def _conditions(model: ModelDefaults, dataset: str) -> dict[str, str]:
     return {"family": model.family, "dataset": dataset, "kind": datasets()[dataset]}
 
 
+def probe_recipes() -> dict[str, Any]:
+    """Returns the budgets of `--model auto` by name, each with its extractors."""
+    return _shipped("probes")
+
+
 def paper_figures() -> dict[str, str]:
     """Returns each benchmark recipe's name, with what its paper reports."""
     return _shipped("papers")["figures"]
@@ -94,8 +100,14 @@ def stated(given: Values) -> Values:
     suffix = Path(recipe).suffix.lower()
     if suffix not in (".toml", ".json"):
         return given
-    own = _read_recipe(Path(recipe))
-    return own | given | {"recipe": own.get("recipe", "default") if suffix == ".toml" else "default"}
+    own = {
+        name: value for name, value in _read_recipe(Path(recipe)).items() if (name, value) != ("model", AUTO)
+    }
+    return (
+        own
+        | given
+        | {"recipe": own.get("recipe", "default") if suffix == ".toml" or own.get("probe") else "default"}
+    )
 
 
 def resolve(given: Values, find: Callable[[str], ModelDefaults], inherited: Values | None = None) -> Settings:
@@ -115,7 +127,7 @@ def resolve(given: Values, find: Callable[[str], ModelDefaults], inherited: Valu
         model = find(str(name or papers_model))
         base = published(model, dataset) | _parts("benchmarks", **_conditions(model, dataset))
     else:
-        raise unknown("recipe", recipe, ["default", *paper_figures()])
+        raise unknown("recipe", recipe, [*probe_recipes(), *paper_figures()])
     settings = model.settings(base | values | {"recipe": given.get("recipe", "default")})
     for derived in DERIVED_SETTINGS:
         if given.get(derived, getattr(settings, derived)) != getattr(settings, derived):
