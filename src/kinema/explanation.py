@@ -10,6 +10,7 @@ from kinema.acceleration import optimize
 from kinema.augment.ghost import ghost_motion
 from kinema.augment.normalise import Normalise
 from kinema.models.base import VideoModel
+from kinema.models.maps import box_blur
 from kinema.models.warp import warp
 from kinema.runs.metadata import ModelMetadata
 
@@ -98,6 +99,8 @@ def _grad_cam(model: VideoModel, inputs: Tensor, target: int) -> Tensor:
         if gradient is not None and gradient.any()
     ]
     if not maps:  # the model has no stages, or one alone under a class token
-        return F.avg_pool2d((inputs.detach() * at_input).sum(2).abs(), max(1, inputs.shape[-1] // 14))
+        # Against a blurred clip and not a black one, in which a dark actor would count for nothing.
+        detail = inputs.detach() - box_blur(inputs.detach(), inputs.shape[-1] // 4)
+        return F.avg_pool2d((detail * at_input).sum(2).abs(), max(1, inputs.shape[-1] // 14))
     maps = [found for found in maps if found.shape[-1] >= _FINE_ENOUGH] or maps[:1]
     return torch.stack([F.interpolate(found, maps[0].shape[-2:], mode="bilinear") for found in maps]).sum(0)
