@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from charset_normalizer import from_bytes
+from platformdirs import user_cache_dir
 
 from kinema.errors import KinemaError
 
@@ -93,3 +94,7 @@ def read_own_csv(path: Path) -> list[dict[str, str]]:
     """The rows of a file that `csv_text` made."""
     rows = csv.DictReader(io.StringIO(read_text(path)))
     return [{column: cell.removeprefix("'") for column, cell in row.items()} for row in rows]
+
+
+def cache_folder(kind: str) -> Path:
+    return Path(os.environ.get("KINEMA_CACHE") or user_cache_dir("kinema"), kind)

@@ -26,6 +26,7 @@ from kinema.models.encoders import fine_tuning
 from kinema.models.spec import ModelSpec, Pretrained
 from kinema.models.wrapped import Config
 
+HUB_NAME = re.compile(HUB_PREFIX + r"[\w.-]+/[\w.-]+(@\S+)?")
 _KNOWN = "VideoMAE, TimeSformer, ViViT, X-CLIP and V-JEPA 2"
 _PREPROCESSORS = "video_preprocessor_config.json", "preprocessor_config.json", "processor_config.json"
 _OF_PREPROCESSING = (
@@ -60,7 +61,7 @@ def is_published(name: str) -> bool:
 
 def read_architecture(name: str) -> str:
     """Reads a model's config and preprocessing. A Hub model stays at the revision that they came from."""
-    if name.startswith(HUB_PREFIX) and not re.fullmatch(r"[\w.-]+/[\w.-]+(@\S+)?", name[len(HUB_PREFIX) :]):
+    if name.startswith(HUB_PREFIX) and not HUB_NAME.fullmatch(name):
         raise UsageError(f"{name}: name a model on the Hub as hf:OWNER/NAME or hf:OWNER/NAME@REVISION")
     try:
         config, folder = read_published(_source(name), "config.json", lambda p: (read_json(p), p.parent.name))

@@ -8,22 +8,19 @@ its outcome is cached for each version of torch and of the operating system.
 import copy
 import hashlib
 import inspect
-import os
 import platform
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 
 import torch
-from platformdirs import user_cache_dir
 from torch import Tensor, nn
 
 from kinema import machine
 from kinema.errors import KinemaError, first_line
-from kinema.files import write_text
+from kinema.files import cache_folder, write_text
 
 _TOLERANCE = 1e-2  # of a tensor's norm; rounding stays far below it and the known faults far above
 _TIMEOUT_SECONDS = 120
@@ -35,7 +32,7 @@ def failure(device: str) -> str:
     """Says what goes wrong with the step on this device, or returns an empty string if nothing does."""
     versions = torch.__version__, platform.platform(), inspect.getsource(sys.modules[__name__])
     name = f"{device}-{hashlib.sha256(repr(versions).encode()).hexdigest()[:16]}"
-    entry = Path(os.environ.get("KINEMA_CACHE") or user_cache_dir("kinema"), "devices", name)
+    entry = cache_folder("devices") / name
     with suppress(OSError):
         return entry.read_text(encoding="utf-8")
     command = [sys.executable, "-P", "-c", _PROGRAM, device]

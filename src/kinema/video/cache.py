@@ -5,18 +5,12 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from platformdirs import user_cache_dir
-
 from kinema.errors import KinemaError
-from kinema.files import replacing
+from kinema.files import cache_folder, replacing
 
 MAX_BYTES = 2 * 2**30
 """The size limit for each kind of entry. The entries that were used longest ago go first."""
 _BLOCK = 4096  # what the smallest file takes on disk
-
-
-def folder(kind: str) -> Path:
-    return Path(os.environ.get("KINEMA_CACHE") or user_cache_dir("kinema"), kind)
 
 
 def read(kind: str, key: str) -> bytes | None:
@@ -44,7 +38,7 @@ def write(kind: str, key: str, content: bytes) -> None:
 
 def _entry(kind: str, key: str) -> Path:
     name = hashlib.sha256(ascii(key).encode()).hexdigest()[:32]
-    return folder(kind) / name[:2] / name
+    return cache_folder(kind) / name[:2] / name
 
 
 def _on_disk(size: int) -> int:
@@ -55,7 +49,7 @@ def _evict(kind: str, room: int) -> None:
     """Keeps as many of the most recently used entries as fit into `room` bytes."""
     entries = []
     with suppress(OSError):
-        for path in folder(kind).glob("??/" + "[0-9a-f]" * 32):  # only names that `_entry` gives
+        for path in cache_folder(kind).glob("??/" + "[0-9a-f]" * 32):  # only names that `_entry` gives
             with suppress(OSError):
                 found = path.stat()
                 entries.append((found.st_mtime_ns, found.st_size, path))

@@ -10,6 +10,7 @@ from kinema.errors import KinemaError, UsageError, first_line
 from kinema.files import PathLike, read_json
 from kinema.formats import FORMAT
 from kinema.models.downloads import MissingFile, read_published
+from kinema.models.hub import HUB_NAME
 from kinema.report.model_card import model_card
 from kinema.runs.folder import RunFolder
 from kinema.runs.metadata import WEIGHTS, ModelMetadata, weights_file
@@ -58,7 +59,7 @@ def push(model: PathLike, repository: str, *, public: bool = False, overwrite: b
 
 def pushed_weights(name: str) -> Path | None:
     """Downloads the newest weights of hf:OWNER/NAME[@REVISION]. Returns None if it is no Kinema run."""
-    if not re.fullmatch(HUB_PREFIX + r"[\w.-]+/[\w.-]+(@\S+)?", name) or os.path.exists(name):
+    if not HUB_NAME.fullmatch(name) or os.path.exists(name):
         return None
     source = name.removeprefix(HUB_PREFIX)
     try:
